@@ -1,0 +1,21 @@
+"""Our own errors. A failing kernel raises NumPy's exception, never one of these."""
+
+
+class Error(Exception):
+    """The base of every error that anabranch itself raises."""
+
+
+class CompileError(Error):
+    """A function, graph or model cannot be turned into a program."""
+
+
+class ProgramError(Error):
+    """A program, or the file that holds one, is invalid."""
+
+
+class DeadlockError(Error):
+    """Every live stream of a run waits for an event that none of them can record."""
+
+
+for _error in (Error, CompileError, ProgramError, DeadlockError):
+    _error.__module__ = "anabranch"

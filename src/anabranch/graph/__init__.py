@@ -1,0 +1,1 @@
+"""Values, nodes with nested control flow, and the builder that makes them."""

@@ -1,0 +1,125 @@
+"""NumPy's functions, and the methods and attributes of its arrays.
+
+`np.sum` names a function, `.sum` a method and `@shape` an attribute. A method or attribute op
+means what Python means by it, whatever the object turns out to be.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from anabranch.ops.record import Effect, define
+
+FRESH, VIEW, WRITES = Effect.FRESH, Effect.VIEW, Effect.WRITES
+
+
+def function(names: str, effect: Effect = FRESH, **traits: Any) -> None:
+    for name in names.split():
+        variant = name.rpartition(".")[2]
+        kernel = operator.attrgetter(name)(np)
+        define(f"np.{name}", kernel, effect, **{"variant": variant, **traits})
+
+
+def method(names: str, effect: Effect = FRESH, **traits: Any) -> None:
+    for name in names.split():
+        syntax = f"{{0}}.{name}({{rest}})"
+        define(f".{name}", _method_caller(name), effect, syntax, **{"variant": name, **traits})
+
+
+def _method_caller(name: str) -> Any:
+    return lambda receiver, /, *args, **kwargs: getattr(receiver, name)(*args, **kwargs)
+
+
+def both(names: str, effect: Effect = FRESH, **traits: Any) -> None:
+    function(names, effect, **traits)
+    method(names, effect, **traits)
+
+
+def attribute(names: str, **traits: Any) -> None:
+    for name in names.split():
+        define(f"@{name}", operator.attrgetter(name), VIEW, f"{{0}}.{name}", variant=name, **traits)
+
+
+define("matmul", operator.matmul, syntax="{0} @ {1}", rule="matmul", rounds=True, heavy=True)
+define("imatmul", operator.imatmul, WRITES, syntax="@=")
+function("matmul", rule="matmul", rounds=True, heavy=True)
+both("dot", rule="matmul", rounds=True, heavy=True)
+function("outer", rule="outer")
+
+both("sum prod mean", rule="reduce", rounds=True)
+both("max min any all argmax argmin", rule="reduce")
+function("amax", rule="reduce", variant="max")
+function("amin", rule="reduce", variant="min")
+function("count_nonzero", rule="reduce")
+both("var std", rule="spread", rounds=True)
+function("linalg.norm", rule="norm", rounds=True)
+both("cumsum", rule="cumsum", heavy=True)
+
+function("zeros ones empty full", rule="fill")
+function("zeros_like ones_like empty_like full_like", rule="fill_like")
+function("arange", rule="arange")
+function("eye", rule="eye")
+function("array", VIEW, rule="array")
+function("asarray ascontiguousarray", VIEW, rule="array")
+both("copy", rule="copy")
+method("astype", VIEW, rule="astype")
+function("where", rule="where")
+both("clip", rule="clip")
+function("concatenate stack vstack hstack append", rule="join")
+function("roll", rule="roll")
+function("diff", VIEW, rule="diff")
+both("take", rule="take")
+function("pad", rule="pad")
+both("reshape", VIEW, rule="reshape")
+both("ravel", VIEW, rule="ravel")
+method("flatten", rule="ravel")
+both("transpose swapaxes", VIEW, rule="transpose")
+both("squeeze", VIEW, rule="squeeze")
+function("expand_dims", VIEW, rule="expand_dims")
+function("lib.stride_tricks.sliding_window_view", VIEW, rule="windows")
+method("item", rule="item")
+method("fill", WRITES, rule="fill_in_place")
+attribute("T", rule="transpose")
+attribute("shape ndim size dtype", rule="describe")
+function("shape ndim size", rule="describe")
+function("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast")
+
+both("argsort argpartition cumprod searchsorted nonzero repeat", heavy=True)
+function(
+    """sort partition lexsort unique median percentile quantile nanmedian nanpercentile convolve
+    correlate interp histogram histogram2d bincount digitize cov corrcoef tensordot inner vdot kron
+    polyfit polyval gradient trapezoid isin nansum nanmean nanstd nanvar nanmax nanmin nanargmax
+    nanargmin average unwrap fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.ifft2 fft.rfft2
+    fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn linalg.solve linalg.inv linalg.pinv
+    linalg.lstsq linalg.cholesky linalg.qr linalg.svd linalg.eig linalg.eigh linalg.eigvals
+    linalg.eigvalsh linalg.det linalg.slogdet linalg.matrix_rank linalg.cond""",
+    heavy=True,
+)
+function("einsum linalg.matrix_power", VIEW, heavy=True)
+both("trace compress choose")
+function(
+    """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
+    column_stack dstack delete insert flatnonzero argwhere take_along_axis select cross ptp angle
+    sinc isclose allclose array_equal unravel_index ravel_multi_index hanning hamming blackman
+    kaiser vander resize result_type finfo iinfo isscalar issubdtype broadcast_shapes dtype
+    fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift packbits unpackbits"""
+)
+both("round diagonal", VIEW)
+function(
+    """around real imag diag flip fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays split
+    array_split meshgrid ix_ atleast_1d atleast_2d asanyarray asfortranarray nan_to_num float16
+    complex64 complex128""",
+    VIEW,
+)
+method("conj conjugate view", VIEW)
+method("tolist")
+attribute("real imag mT itemsize nbytes eps tiny")
+function("copyto put putmask place put_along_axis fill_diagonal", WRITES)
+method("sort partition put", WRITES)
+
+for _ufunc in (np.add, np.multiply, np.maximum, np.minimum, np.subtract, np.logaddexp):
+    # A ufunc makes a new bound method on each access, so callers find these by name.
+    for _method in ("at", "reduce", "accumulate", "reduceat", "outer"):
+        _effect = WRITES if _method == "at" else FRESH
+        define(f"np.{_ufunc.__name__}.{_method}", getattr(_ufunc, _method), _effect, heavy=True)

@@ -1,0 +1,100 @@
+"""The parts of Python itself that are ops: containers, iteration, names and calls."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from anabranch.ops.arrays import method
+from anabranch.ops.record import Effect, define
+
+FRESH, VIEW, WRITES, OPAQUE = Effect
+
+
+class Unbound:
+    """The type of the value that a variable has before its first assignment."""
+
+    def __repr__(self) -> str:
+        return "<unbound>"
+
+    def __reduce__(self) -> str:
+        return "UNBOUND"
+
+
+UNBOUND = Unbound()
+_CONTAINERS = frozenset({np.ndarray, list, tuple, range, dict, set, str})
+
+
+def check_bound(value: Any, name: str) -> None:
+    if value is UNBOUND:
+        raise UnboundLocalError(
+            f"cannot access local variable {name!r} where it is not associated with a value"
+        )
+
+
+def read_global(namespace: dict[str, Any], name: str) -> Any:
+    try:
+        return namespace[name]
+    except KeyError:
+        raise NameError(f"name {name!r} is not defined", name=name) from None
+
+
+def private_iterator(iterable: Iterable[Any]) -> Iterator[Any]:
+    """An iterator that only its loop holds, so that native code may keep it as an index."""
+    return iter(iterable) if type(iterable) in _CONTAINERS else itertools.chain(iter(iterable))
+
+
+def advance(iterator: Iterator[Any]) -> tuple[bool, Any]:
+    for item in iterator:
+        return True, item
+    return False, None
+
+
+def raise_error(error: Any, *cause: Any) -> NoReturn:
+    if cause:
+        raise error from cause[0]
+    raise error
+
+
+define("identity", lambda value: value, VIEW, "{0}", rule="identity")
+define("getitem", operator.getitem, VIEW, "{0}[{1}]", rule="getitem")
+define("setitem", operator.setitem, WRITES, rule="setitem")
+define("delitem", operator.delitem, WRITES)
+define("contains", operator.contains)
+define("not", operator.not_, FRESH, "not {0}", rule="truth", variant=False)
+define("is", operator.is_, FRESH, "{0} is {1}", rule="is", variant=True)
+define("is_not", operator.is_not, FRESH, "{0} is not {1}", rule="is", variant=False)
+define("make_tuple", lambda *items: items, VIEW, "{items}", rule="tuple")
+define("make_list", lambda *items: list(items), VIEW, "[{items}]", rule="list")
+define("slice", slice, VIEW, rule="slice")
+define("range", range, rule="range")
+define("len", len, rule="len")
+define("bool", bool, rule="truth", variant=True)
+define("int", int, rule="to_integer", variant="int")
+define("round", round, rule="to_integer", variant="round")
+define("index", operator.index, rule="to_integer", variant="index")
+define("float", float, rule="float")
+define("isinstance", isinstance, rule="isinstance")
+define("check_bound", check_bound, rule="check_bound")
+#: With several outputs a kernel's result is unpacked, so `identity` also serves `a, b = pair`.
+define("loop_iter", private_iterator, OPAQUE, rule="iter")
+define("advance", advance, OPAQUE, rule="advance")
+define("raise", raise_error, OPAQUE)
+
+for _builtin in (complex, divmod, str, repr, format):
+    define(_builtin.__name__, _builtin)
+for _consumer in (tuple, list, set, dict, sum, min, max, any, all, sorted, zip, enumerate, reversed):
+    # These use up an iterator, which may be a generator of the user's.
+    define(_consumer.__name__, _consumer, OPAQUE)
+
+method("append", WRITES, rule="append")
+method("extend insert pop popleft appendleft remove reverse clear add discard update", WRITES)
+method("setdefault", WRITES)
+method("get keys values items index count", VIEW)
+
+define("global", read_global, VIEW, rule="global", savable=False)
+define("getattr", getattr, OPAQUE, rule="getattr", savable=False)
+define("setattr", setattr, OPAQUE, savable=False)
+define("call", operator.call, OPAQUE, "{0}({rest})", savable=False)

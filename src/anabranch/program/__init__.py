@@ -1,0 +1,1 @@
+"""Stream programs as data: task records, their checks, their listing and their file."""
