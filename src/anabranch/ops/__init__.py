@@ -1,6 +1,6 @@
 """The op library: one record per op."""
 
-from anabranch.ops import arrays, elementwise, language
+from anabranch.ops import arrays, checks, elementwise, language
 from anabranch.ops.language import UNBOUND
 from anabranch.ops.record import OPS, Effect, Op, define, op_for
 
@@ -10,6 +10,7 @@ __all__ = [
     "Effect",
     "Op",
     "arrays",
+    "checks",
     "define",
     "elementwise",
     "language",

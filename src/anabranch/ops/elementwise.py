@@ -30,7 +30,7 @@ elementwise(np.multiply, REALS, lambda emit, x, y: x & y if x.is_bool else x * y
 elementwise(np.divide, FLOATS, lambda emit, x, y: x / y)
 elementwise(np.floor_divide, NUMBERS, lambda emit, x, y: emit.floor_divide(x, y))
 elementwise(np.remainder, NUMBERS, lambda emit, x, y: emit.remainder(x, y))
-elementwise(np.power, FLOATS, rounds=True)
+elementwise(np.power, FLOATS)
 elementwise(np.negative, NUMBERS, lambda emit, x: -x)
 elementwise(np.positive, NUMBERS, lambda emit, x: x)
 elementwise(np.conjugate, NUMBERS, lambda emit, x: x)
@@ -70,11 +70,10 @@ elementwise(np.invert, BITS, lambda emit, x: ~x)
 elementwise(np.left_shift, INTEGERS, lambda emit, x, y: emit.shift_left(x, y))
 elementwise(np.right_shift, INTEGERS, lambda emit, x, y: emit.shift_right(x, y))
 
-for _name in """sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh hypot
-        exp2 expm1 log2 log10 log1p cbrt logaddexp logaddexp2""".split():  # noqa: SIM905
-    # Some of NumPy's loops pick their algorithm by stride, and ours always pass unit strides.
-    elementwise(getattr(np, _name), FLOATS, rounds=True)
-for _name in "fmod fmax fmin deg2rad rad2deg degrees radians heaviside".split():  # noqa: SIM905
+_BORROWED = """sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh hypot exp2
+    expm1 log2 log10 log1p cbrt logaddexp logaddexp2 fmod fmax fmin deg2rad rad2deg degrees radians
+    heaviside"""
+for _name in _BORROWED.split():
     elementwise(getattr(np, _name), FLOATS)
 
 for _ufunc in vars(np).values():

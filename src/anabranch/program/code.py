@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from anabranch.ops import OPS, Op
 from anabranch.program.tasks import Stream
+
+
+class Port(NamedTuple):
+    """What is declared of an input or output. An extent is a number, a name or unknown."""
+
+    name: str
+    dtype: str | None = None
+    shape: tuple[int | str | None, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,73 @@
+"""Names the functions and user kernels of one program, and takes in the programs it calls."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from anabranch.graph.nodes import Callee, Graph
+from anabranch.ops import OPS, Op
+from anabranch.program import tasks
+from anabranch.program.code import Code, Function
+
+
+def unused_name(wanted: str, taken: Container[str]) -> str:
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}.{number}"
+    return name
+
+
+class Linker:
+    def __init__(self, entry: Graph) -> None:
+        self.functions: dict[str, Function | None] = {}
+        self.unlowered: deque[tuple[str, Graph]] = deque()
+        self._generator = entry.generator
+        self._kernels: dict[str, Op] = {}
+        self._names: dict[object, str] = {}
+        self.function_name(entry)
+
+    def code(self) -> Code:
+        functions = [function for function in self.functions.values() if function]
+        return Code(functions, self._kernels, self._generator)
+
+    def op_name(self, op: Op) -> str:
+        if OPS.get(op.name) is op:
+            return op.name
+        if op not in self._names:
+            self._names[op] = unused_name(op.name, self._kernels.keys() | OPS.keys())
+            self._kernels[self._names[op]] = op
+        return self._names[op]
+
+    def function_name(self, callee: Graph | Callee) -> str:
+        if isinstance(callee, Callee):
+            return self._adopt(callee._link()[0])
+        if callee not in self._names:
+            self._names[callee] = self._reserve(callee.name)
+            self.unlowered.append((self._names[callee], callee))
+        return self._names[callee]
+
+    def _reserve(self, wanted: str) -> str:
+        name = unused_name(wanted, self.functions)
+        self.functions[name] = None
+        return name
+
+    def _adopt(self, code: Code) -> str:
+        if code in self._names:
+            return self._names[code]
+        names = {function.name: self._reserve(function.name) for function in code.functions}
+
+        def renamed(task: tasks.AnyTask) -> tasks.AnyTask:
+            if isinstance(task, tasks.Call):
+                return replace(task, function=names[task.function])
+            if isinstance(task, tasks.Operation) and task.op in code.kernels:
+                return replace(task, op=self.op_name(code.kernels[task.op]))
+            return task
+
+        for function in code.functions:
+            name = names[function.name]
+            streams = [replace(s, tasks=[*map(renamed, s.tasks)]) for s in function.streams]
+            self.functions[name] = dataclasses.replace(function, name=name, streams=streams)
+        return self._names.setdefault(code, names[code.functions[0].name])

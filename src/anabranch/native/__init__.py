@@ -1,0 +1,1 @@
+"""The native processor: tasks, with their labels and jumps, to machine code."""

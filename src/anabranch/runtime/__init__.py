@@ -1,0 +1,1 @@
+"""Loading and running programs: stream tasks, workers, events, buffers and cancellation."""

@@ -1,0 +1,118 @@
+"""Loads a program: binds its names once, and distributes its tasks to steps as they are reached."""
+
+import threading
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from anabranch.native.gates import Gates
+from anabranch.program.bound import BoundFunction, BoundStream
+from anabranch.program.code import Code
+from anabranch.runtime.statements import Statements, foldable_slots
+from anabranch.runtime.steps import Step, StepWriter
+
+
+class Steps(dict[int, Step]):
+    """A stream's steps by position. `position + bypass` is the Python step behind a gate."""
+
+    def __init__(self, stream: BoundStream, native: bool, proved: bool) -> None:
+        self.stream = stream
+        self.bypass = len(stream.tasks) + 1
+        self._proved = proved
+        self._lock = threading.RLock()
+        self._python: dict[int, Step] = {}
+        self._reach: dict[int, range] = {}
+        self.gates = Gates(stream, self, self._forget_python_steps) if native and proved else None
+
+    def __missing__(self, code: int) -> Step:
+        with self._lock:
+            step = self.gates.step(code) if self.gates else None
+            if step is None:
+                position = code % self.bypass
+                step = self._python.get(position) or self._write(position)
+                self._python[position] = step
+            self[code] = step
+            return step
+
+    def _forget_python_steps(self, gate: int) -> None:
+        """A gate has opened or closed, so the steps that lead to it end in the wrong place."""
+        with self._lock:
+            self.pop(gate, None)
+            for position, reach in list(self._reach.items()):
+                if gate in reach:
+                    del self._python[position], self._reach[position]
+                    self.pop(position + self.bypass, None)
+                    self.pop(position, None)
+
+    @cached_property
+    def _foldable(self) -> frozenset[str]:
+        return foldable_slots(self.stream) if self._proved else frozenset()
+
+    def _write(self, position: int) -> Step:
+        gates: Collection[int] = self.gates.positions if self.gates else ()
+        # Another stream of an unproved program may look at any slot at any time.
+        in_locals = self._proved and position in self.stream.flow.loops
+        while True:
+            writer = StepWriter(Statements(self.stream, self._foldable, in_locals), position, gates)
+            writer.write()
+            if writer.repeats or not in_locals:
+                self._reach[position] = range(position, writer.furthest + 1)
+                return writer.function()
+            in_locals = False
+
+
+class LoadedFunction:
+    def __init__(self, bound: BoundFunction, native: bool, proved: bool) -> None:
+        self.bound = bound
+        self.streams = [Steps(stream, native, proved) for stream in bound.streams]
+        self.has_heads = any(stream.head for stream in bound.record.streams[1:])
+
+
+class LoadedProgram:
+    """Shared by every run. Dropping it unloads the program, machine code included."""
+
+    def __init__(self, bound: list[BoundFunction], native: bool, proved: bool) -> None:
+        self.functions = {each.name: LoadedFunction(each, native, proved) for each in bound}
+        self.entry = self.functions[bound[0].name]
+        self.code = bound[0].code
+        self.native = native
+
+
+class Loader:
+    """Loads a program once for each mix of argument types.
+
+    Where native code pays is learnt from running, and what holds for lists does not for arrays.
+    """
+
+    _MOST_MIXES = 32
+
+    def __init__(self, code: Code, native: bool, prove: Callable[[Code], bool]) -> None:
+        self.code = code
+        self._native = native
+        self._prove = prove
+        self.loaded: dict[Any, LoadedProgram] = {}
+        self._lock = threading.Lock()
+
+    def key(self, arguments: tuple[Any, ...]) -> Any:
+        if not self._native:
+            return ()
+        return tuple([a.dtype if type(a) is np.ndarray else type(a) for a in arguments])
+
+    @cached_property
+    def _bound(self) -> tuple[list[BoundFunction], bool]:
+        proved = self._prove(self.code)
+        return [BoundFunction(self.code, function) for function in self.code.functions], proved
+
+    def load(self, arguments: tuple[Any, ...]) -> LoadedProgram:
+        key = self.key(arguments)
+        if (program := self.loaded.get(key)) is not None:
+            return program
+        with self._lock:
+            if key not in self.loaded:
+                if len(self.loaded) >= self._MOST_MIXES:
+                    del self.loaded[next(iter(self.loaded))]
+                bound, proved = self._bound
+                self.loaded[key] = LoadedProgram(bound, self._native, proved)
+            return self.loaded[key]

@@ -1,0 +1,228 @@
+"""Distributes tasks to Python statements: the NumPy processor.
+
+The text holds only numbers and our own templates. Whatever comes from the program (kernels,
+constants, keyword names) is handed to the generated code as an object.
+"""
+
+import keyword
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anabranch.ops import UNBOUND, Effect, Op
+from anabranch.ops.checks import cast
+from anabranch.program.bound import BoundStream
+from anabranch.program.tasks import Free, Identity, Kernel, LabelSet, Task
+
+_DEEPEST_EXPRESSION = 24
+#: Opens a line whose errors belong to the task at the position that follows.
+MARK = "\0"
+
+
+class Pending(NamedTuple):
+    slot: str
+    text: str
+    depth: int
+    slow: bool
+
+
+def foldable_slots(stream: BoundStream) -> frozenset[str]:
+    """Temporaries that are written once and read once, and so need never be stored."""
+    reads = Counter(slot for task in stream.tasks for slot in task.reads)
+    writes = Counter(slot for task in stream.tasks for slot in task.writes)
+    kept = {slot for task in stream.tasks if isinstance(task, Free) for slot in task.arrays}
+    dying = {slot for at, dead in stream.flow.last_uses() for slot in dead}
+    kept |= stream.flow.shared
+    return frozenset(s for s in dying if reads[s] == writes[s] == 1 and s not in kept)
+
+
+class Statements:
+    """Writes straight-line tasks, folding temporaries back into nested expressions."""
+
+    def __init__(self, stream: BoundStream, foldable: frozenset[str], in_locals: bool) -> None:
+        self.stream = stream
+        self.foldable = foldable
+        self.in_locals = in_locals
+        self.lines: list[tuple[int, str]] = []
+        self.indent = 0
+        self.namespace: dict[str, Any] = {"ndarray": np.ndarray, "cast": cast, "UNBOUND": UNBOUND}
+        self.read: set[int] = set()
+        self.written: set[int] = set()
+        #: The last statement may have taken long, so a cancel should be noticed after it.
+        self.slow = False
+        self._pending: list[Pending] = []
+        self._folded: set[str] = set()
+        self._frees: dict[str, bool] = {}
+        self._objects: dict[int, str] = {}
+
+    def line(self, text: str, position: int | None = None) -> None:
+        mark = "" if position is None else f"{MARK}{position}{MARK}"
+        self.lines.append((self.indent, mark + text))
+
+    def bind(self, thing: object) -> str:
+        name = self._objects.setdefault(id(thing), f"k{len(self._objects)}")
+        self.namespace[name] = thing
+        return name
+
+    def load(self, slot: str) -> str:
+        function = self.stream.function
+        if slot in function.constants:
+            return self.bind(function.constants[slot])
+        self.read.add(function.slots[slot])
+        return self._place(function.slots[slot])
+
+    def store(self, slot: str) -> str:
+        self._frees.pop(slot, None)
+        self.written.add(self.stream.function.slots[slot])
+        return self._place(self.stream.function.slots[slot])
+
+    def _place(self, number: int) -> str:
+        return f"v{number}" if self.in_locals else f"s[{number}]"
+
+    @property
+    def settled(self) -> bool:
+        return not self._pending
+
+    def operands(self, slots: Sequence[str]) -> list[Pending]:
+        """Expressions for slots that are about to be evaluated in this order."""
+        waiting = {entry.slot for entry in self._pending}
+        wanted = [slot for slot in slots if slot in waiting]
+        split = len(self._pending) - len(wanted)
+        if [entry.slot for entry in self._pending[split:]] != wanted:
+            self.store_pending()
+            split = 0
+        taken = {entry.slot: entry for entry in self._pending[split:]}
+        del self._pending[split:]
+        self._folded.update(taken)
+        return [taken.get(slot) or Pending(slot, self.load(slot), 0, False) for slot in slots]
+
+    def consume(self, slots: Sequence[str]) -> list[str]:
+        """Operands for a statement, with everything earlier already run."""
+        taken = self.operands(slots)
+        self.store_pending()
+        self.slow |= any(entry.slow for entry in taken)
+        return [entry.text for entry in taken]
+
+    def store_pending(self) -> None:
+        for entry in self._pending:
+            self.line(f"{self.store(entry.slot)} = {entry.text}")
+        self._pending.clear()
+
+    def take_frees(self) -> dict[str, bool]:
+        frees, self._frees = self._frees, {}
+        return frees
+
+    def write_frees(self, frees: dict[str, bool]) -> None:
+        for slot, only_arrays in frees.items():
+            test = f"if type({self.load(slot)}) is ndarray: " if only_arrays else ""
+            self.line(f"{test}{self.store(slot)} = None")
+
+    def settle(self) -> None:
+        self.store_pending()
+        self.write_frees(self.take_frees())
+
+    def distribute(self, position: int, task: Task) -> None:
+        DISTRIBUTORS[type(task)](self, position, task)
+        if not self._pending:
+            self.settle()
+
+    def free(self, position: int, task: Free) -> None:
+        # Deferred, since an expression that is still pending may read these slots.
+        self._frees.update((slot, False) for slot in task.slots if slot not in self._folded)
+        self._frees.update((slot, True) for slot in task.arrays)
+
+    def label(self, position: int, task: LabelSet) -> None:
+        if task.counts:
+            self.load(task.counts)
+            self.line(f"{self.store(task.counts)} += 1", position)
+
+    def identity(self, position: int, task: Identity) -> None:
+        sources = [
+            f"cast({text}, {self.bind(np.dtype(task.casts[slot]))})" if slot in task.casts else text
+            for text, slot in zip(self.consume(task.sources), task.targets, strict=True)
+        ]
+        self.free(position, Free(task.moves))
+        if sources:
+            self.line(
+                f"{', '.join(map(self.store, task.targets))} = {', '.join(sources)}", position
+            )
+
+    def kernel(self, position: int, task: Kernel) -> None:
+        op = self.stream.function.code.op(task.op)
+        shape = (op.rule, len(task.inputs), len(task.outputs))
+        if not task.keywords and shape in _STATEMENT_FORMS:
+            _STATEMENT_FORMS[shape](self, position, task, op)
+            return
+        taken = self.operands(task.inputs)
+        call = self._call(op, task, [entry.text for entry in taken])
+        text = f"(\n{MARK}{position}{MARK}{call})"
+        depth = 1 + max((entry.depth for entry in taken), default=0)
+        slow = op.heavy or op.effect is Effect.OPAQUE or any(entry.slow for entry in taken)
+        if len(task.outputs) == 1 and task.outputs[0] in self.foldable:
+            if depth < _DEEPEST_EXPRESSION:
+                self._pending.append(Pending(task.outputs[0], text, depth, slow))
+                return
+        self.store_pending()
+        targets = ", ".join(map(self.store, task.outputs))
+        self.line(f"{targets} = {text}" if targets else text, position)
+        self.slow |= slow
+
+    def _call(self, op: Op, task: Kernel, operands: list[str]) -> str:
+        split = len(operands) - len(task.keywords)
+        named = [
+            f"{name}={text}" if _is_plain_name(name) else f"**{{{self.bind(name)}: {text}}}"
+            for name, text in zip(task.keywords, operands[split:], strict=True)
+        ]
+        syntax = op.syntax if op.rule != "in_place" and op.name != "imatmul" else None
+        if op.name == "call_dynamic" and split:
+            # Only a function written in Python can have a loop that a cancel must reach.
+            callee = f"(run.cancellable(f) if type(f := {operands[0]}) in PYTHON_CALLABLES else f)"
+            return f"{callee}({', '.join([*operands[1:split], *named])})"
+        if syntax and "{rest}" in syntax and split:
+            return syntax.format(operands[0], rest=", ".join([*operands[1:split], *named]))
+        if syntax and not named and "{rest}" not in syntax:
+            if "{items}" in syntax:
+                return syntax.format(items="".join(f"{text}, " for text in operands) or " ")
+            if syntax.count("{") == split:
+                return syntax.format(*operands)
+        return f"{self.bind(op.kernel)}({', '.join([*operands[:split], *named])})"
+
+    def _set_item(self, position: int, task: Kernel, op: Op) -> None:
+        container, key, value = task.inputs
+        value, container, key = self.consume((value, container, key))
+        self.line(f"{container}[\n{MARK}{position}{MARK}{key}] = {value}", position)
+
+    def _in_place(self, position: int, task: Kernel, op: Op) -> None:
+        left, right = self.consume(task.inputs)
+        target = self.store(task.outputs[0])
+        if target == left:
+            self.line(f"{target} {op.syntax} {right}", position)
+        else:
+            self.line(f"t = {left}")
+            self.line(f"t {op.syntax} {right}; {target} = t; t = None", position)
+
+    def _advance(self, position: int, task: Kernel, op: Op) -> None:
+        (iterator,) = self.consume(task.inputs)
+        more, item = map(self.store, task.outputs)
+        self.line(f"for {item} in {iterator}: {more} = True; break", position)
+        self.line(f"else: {more} = False")
+
+
+def _is_plain_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not (keyword.iskeyword(name) or "__" in name)
+
+
+_STATEMENT_FORMS: dict[tuple[str | None, int, int], Callable[..., None]] = {
+    ("setitem", 3, 0): Statements._set_item,
+    ("in_place", 2, 1): Statements._in_place,
+    ("advance", 1, 2): Statements._advance,
+}
+
+DISTRIBUTORS: dict[type[Task], Callable[[Statements, int, Any], None]] = {
+    Kernel: Statements.kernel,
+    Identity: Statements.identity,
+    Free: Statements.free,
+    LabelSet: Statements.label,
+}
