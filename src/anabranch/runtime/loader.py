@@ -24,7 +24,13 @@ class Steps(dict[int, Step]):
         self._lock = threading.RLock()
         self._python: dict[int, Step] = {}
         self._reach: dict[int, range] = {}
-        self.gates = Gates(stream, self, self._forget_python_steps) if native and proved else None
+        self.gates = self._new_gates() if native and proved else None
+
+    def _new_gates(self) -> Gates:
+        return Gates(self.stream, self, self._forget_python_steps)
+
+    def _new_statements(self, in_locals: bool) -> Statements:
+        return Statements(self.stream, self._foldable, in_locals)
 
     def __missing__(self, code: int) -> Step:
         with self._lock:
@@ -55,7 +61,7 @@ class Steps(dict[int, Step]):
         # Another stream of an unproved program may look at any slot at any time.
         in_locals = self._proved and position in self.stream.flow.loops
         while True:
-            writer = StepWriter(Statements(self.stream, self._foldable, in_locals), position, gates)
+            writer = StepWriter(self._new_statements(in_locals), position, gates)
             writer.write()
             if writer.repeats or not in_locals:
                 self._reach[position] = range(position, writer.furthest + 1)
@@ -63,21 +69,27 @@ class Steps(dict[int, Step]):
             in_locals = False
 
 
+NewSteps = Callable[[BoundStream, bool, bool], Steps]
+
+
 class LoadedFunction:
-    def __init__(self, bound: BoundFunction, native: bool, proved: bool) -> None:
+    def __init__(self, bound: BoundFunction, native: bool, proved: bool, steps: NewSteps) -> None:
         self.bound = bound
-        self.streams = [Steps(stream, native, proved) for stream in bound.streams]
+        self.streams = [steps(stream, native, proved) for stream in bound.streams]
         self.has_heads = any(stream.head for stream in bound.record.streams[1:])
 
 
 class LoadedProgram:
     """Shared by every run. Dropping it unloads the program, machine code included."""
 
-    def __init__(self, bound: list[BoundFunction], native: bool, proved: bool) -> None:
-        self.functions = {each.name: LoadedFunction(each, native, proved) for each in bound}
+    def __init__(
+        self, bound: list[BoundFunction], native: bool, proved: bool, steps: NewSteps = Steps
+    ) -> None:
+        self.functions = {each.name: LoadedFunction(each, native, proved, steps) for each in bound}
         self.entry = self.functions[bound[0].name]
         self.code = bound[0].code
         self.native = native
+        self.proved = proved
 
 
 class Loader:

@@ -14,7 +14,7 @@ import numpy as np
 from anabranch.ops import UNBOUND, Effect, Op
 from anabranch.ops.checks import cast
 from anabranch.program.bound import BoundStream
-from anabranch.program.tasks import Free, Identity, Kernel, LabelSet, Task
+from anabranch.program.tasks import Free, Identity, Kernel, LabelSet, LabelSwitch, Task
 
 _DEEPEST_EXPRESSION = 24
 #: Opens a line whose errors belong to the task at the position that follows.
@@ -137,6 +137,9 @@ class Statements:
         if task.counts:
             self.load(task.counts)
             self.line(f"{self.store(task.counts)} += 1", position)
+
+    def switch_index(self, position: int, task: LabelSwitch) -> str:
+        return self.consume([task.index])[0]
 
     def identity(self, position: int, task: Identity) -> None:
         sources = [

@@ -125,7 +125,7 @@ class StepWriter:
 
     def _switch(self, position: int, task: LabelSwitch) -> Counter[int]:
         out = self.out
-        (index,) = out.consume([task.index])
+        index = out.switch_index(position, task)
         frees = out.take_frees()
         targets = self.flow.successors(position)
         if task.truth and len(task.labels) == 2:
