@@ -5,7 +5,7 @@ import itertools
 import linecache
 import warnings
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
 import numpy as np
@@ -35,9 +35,10 @@ REORDERED = Tolerance(ulps=256, floor=1, signed_zeros=False)
 @dataclass(frozen=True)
 class Raised:
     kind: type
+    message: str = field(default="", compare=False)
 
     def __repr__(self):
-        return f"raised {self.kind.__name__}"
+        return f"raised {self.kind.__name__}({self.message!r})"
 
 
 def load(source, **names):
@@ -71,13 +72,13 @@ def outcome(function, arguments):
         except ab.Error:
             raise
         except Exception as error:
-            return Raised(type(error))
+            return Raised(type(error), str(error))
 
 
 def difference(got, want, tolerance=EXACT, where="result"):
     """The first way in which two values differ, or None."""
     if type(got) is not type(want):
-        return f"{where}: {type(got)} {got!r}, not {type(want)} {want!r}"
+        return f"{where}: {_described(got)}, not {_described(want)}"
     if isinstance(want, dict):
         return difference(list(got.items()), list(want.items()), tolerance, where)
     if isinstance(want, list | tuple):
@@ -92,6 +93,10 @@ def difference(got, want, tolerance=EXACT, where="result"):
     if isinstance(want, np.ndarray | np.generic | float | complex):
         return _element_difference(np.asarray(got), np.asarray(want), tolerance, where)
     return None if got == want else f"{where}: {got!r}, not {want!r}"
+
+
+def _described(value):
+    return repr(value) if isinstance(value, Raised) else f"{type(value).__name__} {value!r:.200}"
 
 
 def _form(array):

@@ -25,7 +25,7 @@ def fault(source, mode):
             try:
                 got, got_rounded = _observe(ours, module["arguments"](size))
             except Exception:
-                return traceback.format_exc()
+                return traceback.format_exc(limit=-6)
             found = (
                 difference(got["result"], want["result"])
                 or difference(got["arguments"], want["arguments"], where="arguments")
