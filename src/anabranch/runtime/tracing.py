@@ -4,8 +4,13 @@ from typing import Any
 
 from anabranch.runtime.callers import Caller
 from anabranch.runtime.run import Run, Runnable
+from anabranch.runtime.traced_run import TracedRun
 from anabranch.runtime.workers import Runtime
+from anabranch.traces.session import active
 
 
 def new_run(owner: Runnable, arguments: tuple[Any, ...], runtime: Runtime, caller: Caller) -> Run:
-    return Run(owner, arguments, runtime, caller)
+    collector = active.get()
+    if collector is None or not collector.open:
+        return Run(owner, arguments, runtime, caller)
+    return TracedRun(collector, owner, arguments, runtime, caller)

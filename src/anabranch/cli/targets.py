@@ -1,0 +1,96 @@
+"""What the command works on: a function in a file, a saved program or an ONNX model."""
+
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import anabranch as ab
+from anabranch.awaitable import Runnable
+from anabranch.cli.failures import Failure, explain
+
+
+def load_target(text: str) -> Any:
+    """A jit function or a Program."""
+    file, _, name = text.rpartition(":")
+    if not file.lower().endswith(".py"):
+        file, name = text, ""
+    path = Path(file)
+    if not path.is_file():
+        raise Failure(f"{file}: {'is a folder, not a file' if path.is_dir() else 'no such file'}")
+    match path.suffix.lower():
+        case ".py":
+            return _function(_import(path), path, name)
+        case ".onnx":
+            return _model(path)
+        case _:
+            return ab.load(path)
+
+
+def parameters(target: Any) -> inspect.Signature | list[str]:
+    """A function's signature, or the names of a program's inputs, which may be any text."""
+    if isinstance(target, ab.Program):
+        return [port.name for port in target.inputs]
+    return inspect.signature(target.__wrapped__)
+
+
+def yields(target: Any) -> bool:
+    if isinstance(target, ab.Program):
+        return target.code.generator
+    function = target.__wrapped__
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _model(path: Path) -> Any:
+    try:
+        load = ab.onnx.load
+    except ImportError as error:
+        raise Failure(f"{error}") from None
+    return load(path)
+
+
+def _import(path: Path) -> ModuleType:
+    """As `python FILE` would, but for its `__name__`, so that its main block does not run."""
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_as_target"
+    loader = importlib.machinery.SourceFileLoader(name, str(path.resolve()))
+    spec = importlib.util.spec_from_file_location(name, loader.path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        # From its text, as a cached compile can miss an edit that is less than a second old.
+        exec(loader.source_to_code(path.read_bytes(), loader.path), module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise Failure(f"cannot import {path}: {explain(error)}") from error
+    return module
+
+
+def _function(module: ModuleType, path: Path, name: str) -> Any:
+    own = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, Runnable)
+        or (inspect.isfunction(value) and value.__module__ == module.__name__ and key[0] != "_")
+    }
+    if not name:
+        choices = [key for key, value in own.items() if isinstance(value, Runnable)] or list(own)
+        if len(choices) != 1:
+            raise Failure(f"name a function, as in {path}:FUNCTION. {_offer(path, choices)}")
+        name = choices[0]
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise Failure(f"there is no {name!r} in {path}. {_offer(path, list(own))}")
+        found = getattr(found, part)
+    if isinstance(found, Runnable):
+        return found
+    if not callable(found) or inspect.isclass(found):
+        raise Failure(f"{name!r} in {path} is of type {type(found).__name__}, not a function")
+    return ab.jit(found)
+
+
+def _offer(path: Path, names: list[str]) -> str:
+    return f"It has: {', '.join(names)}." if names else f"{path.name} defines none."

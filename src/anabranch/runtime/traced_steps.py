@@ -1,0 +1,137 @@
+"""The traced twin of a loaded program: the same steps, with calls to a recorder written in."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from time import perf_counter_ns
+from typing import Any, NamedTuple
+
+from anabranch.ops import Op
+from anabranch.program.bound import BoundFunction, BoundStream
+from anabranch.program.tasks import Identity, Kernel, LabelSet, LabelSwitch
+from anabranch.runtime.loader import LoadedProgram, Steps
+from anabranch.runtime.statements import Statements
+from anabranch.runtime.steps import Step, pick
+from anabranch.traces.recorder import Folded, Recorder
+from anabranch.traces.records import Listing
+from anabranch.traces.sites import first_sites, list_program
+
+
+class _ThisThread(threading.local):
+    #: The recorder of the burst that this thread is in.
+    recorder: Recorder | None = None
+
+
+this_thread = _ThisThread()
+
+
+class TracedStatements(Statements):
+    """Counts each task but frees and gotos, which follow from the task before them."""
+
+    def __init__(self, steps: "TracedSteps", foldable: frozenset[str], in_locals: bool) -> None:
+        super().__init__(steps.stream, foldable, in_locals)
+        self._first = steps.first_site
+        self._makers: dict[str, int] = {}
+        self._unmarked: int | None = None
+        self.lines.append((2, "mark = run.mark; counts = run.recorder.counts"))
+
+    def label(self, position: int, task: LabelSet) -> None:
+        super().label(position, task)
+        self.line(f"counts[{self._first + position}] += 1")
+
+    def identity(self, position: int, task: Identity) -> None:
+        super().identity(position, task)
+        self.line(f"counts[{self._first + position}] += 1")
+
+    def switch_index(self, position: int, task: LabelSwitch) -> str:
+        index = super().switch_index(position, task)
+        if task.truth:
+            index = f"1 if {index} else 0"
+        table = f"{len(task.labels)}, {task.default is not None}"
+        trips = "".join(f"{trip}, " for trip in self._trips(position))
+        site = self._first + position
+        return f"{self.bind(_switch)}(run.recorder, {site}, {index}, {table}, ({trips}))"
+
+    def kernel(self, position: int, task: Kernel) -> None:
+        self._unmarked = position
+        super().kernel(position, task)
+        if self._unmarked is not None:
+            # It was written as a statement, such as `x += y`, and not as an expression.
+            result = self.load(task.outputs[-1]) if task.outputs else "None"
+            self.line(self._mark(result, task.inputs), position)
+        self._makers.update(dict.fromkeys(task.outputs, self._first + position))
+
+    def _call(self, op: Op, task: Kernel, operands: list[str]) -> str:
+        return self._mark(f"({super()._call(op, task, operands)})", task.inputs)
+
+    def _mark(self, result: str, inputs: Sequence[str]) -> str:
+        position, self._unmarked = self._unmarked, None
+        assert position is not None
+        operands = [
+            self.bind(Folded(self._makers[slot])) if slot in self._folded else self.load(slot)
+            for slot in inputs
+        ]
+        rest = ", ".join([*self._trips(position), *operands])
+        return f"mark({self._first + position}, {result}, {rest})"
+
+    def _trips(self, position: int) -> list[str]:
+        """A loop that has no counter of its own goes by the passes of its header."""
+        return [
+            self.load(counter[0])
+            if (counter := self.stream.tasks[header].reads)
+            else f"counts[{self._first + header}]"
+            for header in self.stream.flow.loops_around(position)
+        ]
+
+
+def _switch(
+    recorder: Recorder, site: int, index: Any, size: int, has_default: bool, trips: tuple[int, ...]
+) -> int:
+    number = index if type(index) is int and 0 <= index < size else pick(index, size, has_default)
+    recorder.jumped(site, number if 0 <= number < size else size, trips)
+    return number
+
+
+class TracedSteps(Steps):
+    def __init__(
+        self, stream: BoundStream, native: bool, proved: bool, first_site: int, hooked: bool
+    ) -> None:
+        self.first_site = first_site
+        self._hooked = hooked
+        super().__init__(stream, native, proved)
+
+    def _new_statements(self, in_locals: bool) -> Statements:
+        # A hook is shown every operand, so each has to be stored.
+        return TracedStatements(self, frozenset() if self._hooked else self._foldable, in_locals)
+
+    def _write(self, position: int) -> Step:
+        begin = perf_counter_ns()
+        step = super()._write(position)
+        if recorder := this_thread.recorder:
+            recorder.compiled("NumPy steps", begin)
+        return step
+
+
+class Twin(NamedTuple):
+    program: LoadedProgram
+    listing: Listing
+
+
+_twins: weakref.WeakKeyDictionary[LoadedProgram, dict[bool, Twin]] = weakref.WeakKeyDictionary()
+#: One listing serves every mix of argument types, so that their runs add up in a view.
+_listings: weakref.WeakKeyDictionary[BoundFunction, Listing] = weakref.WeakKeyDictionary()
+
+
+def traced_twin(program: LoadedProgram, hooked: bool) -> Twin:
+    twins = _twins.setdefault(program, {})
+    if hooked not in twins:
+        bound = [function.bound for function in program.functions.values()]
+        firsts = first_sites(bound)
+
+        def steps(stream: BoundStream, native: bool, proved: bool) -> Steps:
+            return TracedSteps(stream, native, proved, firsts[stream], hooked)
+
+        listing = _listings.get(bound[0]) or _listings.setdefault(bound[0], list_program(bound))
+        twin = LoadedProgram(bound, program.native and not hooked, program.proved, steps)
+        twins.setdefault(hooked, Twin(twin, listing))
+    return twins[hooked]

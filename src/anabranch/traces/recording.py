@@ -1,0 +1,157 @@
+"""The recording of one run: a recorder for each stream, added up into a record on demand."""
+
+import sys
+from collections import Counter, defaultdict
+from time import perf_counter_ns
+
+import trio
+
+from anabranch.traces.hooks import Hook
+from anabranch.traces.recorder import Budget, Recorder
+from anabranch.traces.records import Lane, Listing, Outcome, RunRecord, Site, Slice, State, Total
+from anabranch.traces.selection import count_dropped
+from anabranch.traces.series import MemoryMeter
+
+
+class Recording:
+    def __init__(
+        self, number: int, name: str, origin: int, budget: Budget, hook: Hook | None
+    ) -> None:
+        self.number = number
+        self.name = name
+        self.hook = hook
+        self.listing: Listing | None = None
+        self.meter = MemoryMeter(origin)
+        self.begin = perf_counter_ns()
+        self.stopped_at: int | None = None
+        self._origin = origin
+        self._budget = budget
+        self._recorders: dict[tuple[int, int], Recorder] = {}
+        self._end: int | None = None
+        self._outcome: Outcome = "running"
+        self._error = ""
+
+    def recorder(self, stream: int, depth: int) -> Recorder:
+        """A side stream of a calling frame may still be running, so each depth has its own."""
+        if (stream, depth) not in self._recorders:
+            recorder = Recorder(stream, self._origin, self._budget, self.meter, self.hook)
+            recorder.sites = self.listing.sites if self.listing else []
+            self._recorders[stream, depth] = recorder
+        return self._recorders[stream, depth]
+
+    def set_listing(self, listing: Listing) -> None:
+        self.listing = listing
+        self.recorder(0, 0).sites = listing.sites
+
+    def finish(self, error: BaseException | None) -> None:
+        """Let go of the run. Only text is kept of its error, as a traceback holds arrays."""
+        now = perf_counter_ns()
+        for recorder in list(self._recorders.values()):
+            recorder.become(None, max(now, recorder.since))
+            recorder.locate = None
+        self.meter.close()
+        if error is None:
+            self._outcome, self.stopped_at = "done", None
+        elif _is_cancel(error):
+            self._outcome = "cancelled"
+        else:
+            self._outcome, self._error = "failed", describe_error(error)
+        self._end = now
+
+    def snapshot(self, with_spans: bool = True) -> RunRecord:
+        """What has happened so far. `listing` is left for the trace to fill in."""
+        sites = self.listing.sites if self.listing else []
+        recorders = list(self._recorders.values())
+        totals: dict[int, Total] = defaultdict(Total)
+        for recorder in recorders:
+            for site, total in recorder.totals():
+                totals[site].add(total)
+        _count_followers(totals, sites)
+        spans = [span for each in recorders if with_spans for span in each.spans()]
+        end = (self._end or perf_counter_ns()) - self._origin
+        return RunRecord(
+            number=self.number,
+            name=self.name,
+            begin=self.begin - self._origin,
+            end=end,
+            outcome=self._outcome,
+            error=self._error,
+            stopped_at=self.stopped_at,
+            totals=dict(sorted(totals.items())),
+            spans=sorted(spans, key=lambda span: span.begin),
+            dropped=count_dropped(totals, spans, sites),
+            lanes=_lanes(recorders, end),
+            memory=self.meter.snapshot(),
+            places={
+                each.stream: (site, state)
+                for each in recorders
+                if (state := each.state) and (locate := each.locate)
+                if (site := locate()) is not None and site < len(sites)
+            },
+        )
+
+
+def describe_error(error: BaseException) -> str:
+    try:
+        message = str(error).strip()
+    except Exception:
+        message = ""
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return text.encode(errors="replace").decode()
+
+
+def add_run(summed: RunRecord, run: RunRecord) -> None:
+    """Add a run's totals to those of others. It is no longer known when each thing happened."""
+    summed.runs += run.runs
+    summed.begin, summed.end = min(summed.begin, run.begin), max(summed.end, run.end)
+    summed.dropped += run.dropped
+    for site, total in run.totals.items():
+        summed.totals.setdefault(site, Total()).add(total)
+    times: dict[int, Counter[State]] = defaultdict(Counter)
+    for lane in (*summed.lanes, *run.lanes):
+        for piece in lane.slices:
+            times[lane.stream].update(piece.times)
+    summed.lanes = [Lane(n, [Slice(summed.begin, summed.end, dict(t))]) for n, t in times.items()]
+    memory = summed.memory
+    memory.samples = []
+    memory.allocations += run.memory.allocations
+    memory.frees += run.memory.frees
+    memory.allocated += run.memory.allocated
+    if run.memory.peak > memory.peak:
+        memory.peak, memory.peak_site = run.memory.peak, run.memory.peak_site
+
+
+def _is_cancel(error: BaseException) -> bool:
+    asyncio = sys.modules.get("asyncio")
+    return isinstance(error, trio.Cancelled | KeyboardInterrupt | GeneratorExit) or bool(
+        asyncio and isinstance(error, asyncio.CancelledError)
+    )
+
+
+def _count_followers(totals: dict[int, Total], sites: list[Site]) -> None:
+    """A Free or a Goto is not counted as it runs: it runs whenever the task before it has."""
+    for number in sorted(totals):
+        before = sites[number]
+        if before.targets or before.kind in ("Return", "Free"):
+            continue
+        total = totals[number]
+        for later in range(number + 1, len(sites)):
+            site = sites[later]
+            if site.kind not in FOLLOWERS or site.stream != before.stream:
+                break
+            totals[later] = Total(total.count, native=total.native)
+            if site.targets:
+                break
+
+
+FOLLOWERS = ("Free", "LabelGoto")
+
+
+def _lanes(recorders: list[Recorder], now: int) -> list[Lane]:
+    slices: dict[int, list[Slice]] = defaultdict(list)
+    for recorder in recorders:
+        slices[recorder.stream] += recorder.activity.slices
+        since = recorder.since - recorder.origin
+        if (state := recorder.state) and since < now:
+            slices[recorder.stream].append(Slice(since, now, {state: now - since}))
+    return [Lane(n, sorted(pieces, key=lambda s: s.begin)) for n, pieces in sorted(slices.items())]
