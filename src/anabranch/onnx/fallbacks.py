@@ -47,7 +47,7 @@ def function_body(
         body = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), [proto.SerializeToString() for proto in types]
         )
-    function = onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise Unsupported("its function body does not cover these attributes or types")
     for name, attribute in schema.attributes.items():

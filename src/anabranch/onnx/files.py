@@ -84,7 +84,7 @@ def _external_data(tensor: onnx.TensorProto, model: Path | None) -> bytes:
             raise ValueError(f"it has {size} bytes, not {length} from offset {offset}")
         with file.open("rb") as stream:
             stream.seek(offset)
-            return stream.read(length)
+            return bytes(stream.read(length))
     except (OSError, ValueError, RuntimeError) as error:
         raise damaged(model.name, f"{subject}, but {error}") from None
 

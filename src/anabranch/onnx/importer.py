@@ -87,10 +87,10 @@ class Importer:
             return self._call(function, node, inputs, scope, scope.source)
         domain = survey.domain_of(node)
         schema = fallbacks.find_schema(domain, node.op_type, scope.opsets[domain])
-        reasons = []
+        reasons: list[str] = []
         for way in (self._written, self._expanded, self._reference):
             try:
-                return way(schema, node, inputs, scope)
+                return list(way(schema, node, inputs, scope))
             except Unsupported as reason:
                 reasons += reason.args
         self.problems[survey.op_label(node, scope.opsets)] = "; ".join(reasons)

@@ -57,7 +57,8 @@ def _axes(
             total = larger((extent - 1) // stride * stride + span - extent, 0)
             before, after = _halves(total, auto_pad)
         room = extent + (before + after - span)
-        count, overhang = room // stride + 1, 0
+        count = room // stride + 1
+        overhang: Dim = 0
         if ceil_mode and auto_pad == "NOTSET":
             count = (room + stride - 1) // stride + 1
             count -= 1 - less((count - 1) * stride, extent + before)  # None starts in the padding.
@@ -211,7 +212,7 @@ def _phase_weights(
     spans: Sequence[int],
     reaches: Sequence[int],
 ) -> Array:
-    """(channels, filters, *kernel) as (group * strides * filters, channels of a group, *reaches)."""
+    """Turn (channels, filters, *kernel) to (group * strides * filters, depth, *reaches)."""
     (channels, each), rank = w.shape[:2], len(strides)
     pairs = list(zip(reaches, strides, strict=True))
     room = xp.full((channels, each, *map(math.prod, pairs)), 0, w.dtype)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.lib.array_utils import normalize_axis_index
 
 from anabranch.onnx import arrays as xp
 from anabranch.onnx.control import branch, loop
@@ -178,19 +179,21 @@ def ConcatFromSequence(sequence: Container, *, axis: int, new_axis: int = 0) -> 
 
 @moves
 def SplitToSequence(x: Array, split: Array = None, *, axis: int = 0, keepdims: int = 1) -> Any:
-    axis %= x.ndim
-    shape = [*x.shape[:axis], None, *x.shape[axis + 1 :]]
-    if split is None and not keepdims:
-        del shape[axis]
-        parts = emit("list", xp.moveaxis(x, axis, 0))
+    shape: Any = xp.shape_of(x)
+    dropped = split is None and not keepdims
+    if shape is not None:
+        axis = normalize_axis_index(axis, x.ndim)
+        shape = (*shape[:axis], *([] if dropped else [None]), *shape[axis + 1 :])
+    if dropped:
+        parts = emit("list", emit("np.moveaxis", x, axis, 0))
+    elif split is None or xp.shape_of(split) == ():
+        size = 1 if split is None else xp.ints(split)[0]
+        extent = Int(emit("getitem", emit("@shape", x), axis), natural=True)
+        parts = emit("np.split", x, xp.arange(size, extent, size), axis=axis)
     else:
-        if split is None or split.ndim == 0:
-            size = 1 if split is None else xp.ints(split)[0]
-            cuts = xp.arange(size, x.shape[axis], size)
-        else:
-            cuts = xp.index(apply("np.cumsum", np.int64, split.shape, split), slice(-1))
-        parts = emit("np.split", x, cuts, axis=axis)
-    return Container(parts, Kind(x.dtype, tuple(shape), sequence=True))
+        ends = emit("np.cumsum", xp.ranked(split, 1))
+        parts = emit("np.split", x, emit("getitem", ends, slice(-1)), axis=axis)
+    return Container(parts, Kind(x.dtype, shape, sequence=True))
 
 
 @moves

@@ -65,7 +65,7 @@ def BatchNormalization(
 ) -> Array:
     if training_mode or any(outputs[1:]):
         raise Unsupported("training mode is not covered")
-    # With constant statistics this leaves one product and one sum, which fuse with their neighbours.
+    # With constant statistics this leaves a product and a sum, which fuse with their neighbours.
     factor = scale / np.sqrt(variance + epsilon)
     return x * per_channel(factor, x) + per_channel(bias - mean * factor, x)
 

@@ -18,13 +18,11 @@ Activation = Callable[[Array], Array]
 #: From the input's share of the gates and the states, the next states. The first is the output.
 Step = Callable[[Array, list[Array]], list[Array]]
 
+_OP_NAMES = "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu Softsign Softplus"
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
     "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(x * beta),
-} | {
-    name.lower(): DEFINITIONS[name].function
-    for name in "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu Softsign Softplus".split()  # noqa: SIM905
-}
+} | {name.lower(): DEFINITIONS[name].function for name in _OP_NAMES.split()}
 
 
 def _activations(names: Sequence[str], alphas: Any, betas: Any, clip: Any) -> Iterator[Activation]:

@@ -11,7 +11,7 @@ from anabranch.onnx.ops.table import computes
 from anabranch.onnx.tensor import Array
 from anabranch.onnx.tracing import Dim, Unsupported
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,

@@ -58,7 +58,7 @@ class Definition:
                 for x, half in zip(inputs, halves, strict=True)
             ]
             returned = self.function(*wide, **attributes, **keywords)
-            results = [
+            results: list[Any] = [
                 x if x is None or isinstance(x, Symbol) else np.asarray(x)
                 for x in (returned if isinstance(returned, list | tuple) else [returned])
             ]
