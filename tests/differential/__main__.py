@@ -58,6 +58,8 @@ def _child(*arguments, **redirects):
 
 
 def report_crash(journal, status):
+    if not journal.exists():
+        sys.exit(f"the search could not start: its process ended with status {status}")
     source = journal.read_text()
     mode = source.split()[1]
 
@@ -78,6 +80,7 @@ def supervise(options):
         journal, count = Path(folder, "current.py"), Path(folder, "current.count")
         count.touch()
         for seed in itertools.count(options.seed * 1_000_000):
+            journal.unlink(missing_ok=True)
             status = _child(
                 "--journal", journal, "--until", until, "--seed", seed, "--modes", *options.modes
             )
