@@ -98,3 +98,12 @@ define("global", read_global, VIEW, rule="global", savable=False)
 define("getattr", getattr, OPAQUE, rule="getattr", savable=False)
 define("setattr", setattr, OPAQUE, savable=False)
 define("call", operator.call, OPAQUE, "{0}({rest})", savable=False)
+#: A call whose callee only the run knows. The runtime may run a user's loop as a nested program.
+define("call_dynamic", operator.call, OPAQUE, "{0}({rest})", savable=False)
+define("delattr", delattr, OPAQUE, savable=False)
+
+define("make_set", lambda *items: set(items), VIEW)
+define("make_dict", lambda *flat: dict(zip(flat[::2], flat[1::2], strict=True)), VIEW)
+define("make_text", lambda *parts: "".join(parts))
+define("ascii", ascii)
+define("assertion_error", lambda *message: AssertionError(*message), VIEW)

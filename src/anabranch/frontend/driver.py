@@ -1,0 +1,92 @@
+"""Captures a function as a graph."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any
+
+from anabranch.errors import CompileError
+
+# Importing these registers their rules.
+from anabranch.frontend import closures, handlers, patterns, statements  # noqa: F401
+from anabranch.frontend.context import Attempt, Findings
+from anabranch.frontend.definitions import definition_of, is_users, package_of, refusal
+from anabranch.frontend.guards import Hint
+from anabranch.frontend.inlining import Helper, build
+from anabranch.graph.nodes import Constant, Graph
+from anabranch.ops.affinity import reached_by
+
+
+@dataclass(frozen=True)
+class Capture:
+    graph: Graph
+    #: Whether the graph is still right, for these arguments and for the modules as they are now.
+    holds: Callable[[tuple[Any, ...]], bool]
+
+
+def capture(function: FunctionType, arguments: tuple[Any, ...]) -> Capture:
+    """The graph of a function, given one argument for each parameter of its signature.
+
+    The arguments only hint at what can be inlined. None of the user's code is run.
+    """
+    findings = Findings()
+    try:
+        while True:
+            findings.restart()
+            captured = _attempt(function, arguments, findings)
+            if not findings.stale:
+                return captured
+    except RecursionError:
+        code = function.__code__
+        raise refusal(
+            code.co_filename,
+            code.co_firstlineno,
+            f"{code.co_name} nests too deeply for the stack that is left",
+            "Give the inner parts names, or move them into a helper function",
+        ) from None
+
+
+def _attempt(function: FunctionType, arguments: tuple[Any, ...], findings: Findings) -> Capture:
+    definition = definition_of(function)
+    attempt = Attempt(findings, package_of(function), definition.is_async)
+    # Weakly, so that a cache of captures by function does not keep its own keys alive.
+    itself = Hint(f"{attempt.guards.name(weakref.ref(function))}()", function)
+    attempt.guards.same(f"{itself.path}.__code__", function.__code__)
+    graph = Graph(function.__name__, generator=definition.is_generator)
+    hints = [Hint(f"a[{at}]", argument) for at, argument in enumerate(arguments)]
+    try:
+        build(attempt, graph, Helper(definition, Constant(value=function), itself), hints)
+        while attempt.pending:
+            attempt.pending.pop()()
+        return Capture(graph, attempt.guards.build())
+    finally:
+        # These hold the arguments, and are part of reference cycles.
+        for holder in (attempt.facts, attempt.functions, attempt.pending, hints):
+            holder.clear()
+
+
+def has_user_loop(function: Any) -> bool:
+    """Whether a plain function or method of the user's loops or recurs, itself or by a helper."""
+    return _loops(function, {})
+
+
+def _loops(callee: Any, finished: dict[Any, bool]) -> bool:
+    function, receiver = callee, None
+    if type(callee) is MethodType:
+        function, receiver = callee.__func__, callee.__self__
+    if type(function) is not FunctionType or not is_users(function):
+        return False
+    if function in finished:
+        return not finished[function]
+    try:
+        definition = definition_of(function)
+    except (CompileError, RecursionError):
+        return False
+    if definition.is_async or definition.is_generator:
+        return False
+    finished[function] = False
+    if definition.has_loop or any(_loops(f, finished) for f in reached_by(function, receiver)):
+        return True
+    finished[function] = True
+    return False
