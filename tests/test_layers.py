@@ -10,7 +10,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "src" / "anabranch"
 
-BOTTOM = {"errors", "source", "gil"}
+BOTTOM = {"errors", "source", "gil", "cpus"}
 #: What each layer may import, along with whatever those may. All else is on top of these.
 RESTS_ON = {
     **{name: set() for name in BOTTOM},
