@@ -1,23 +1,30 @@
 """Names the functions and user kernels of one program, and takes in the programs it calls."""
 
 import dataclasses
-from collections import deque
-from collections.abc import Container
+from collections import Counter, deque
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from anabranch.gil import breathe
 from anabranch.graph.nodes import Callee, Graph
 from anabranch.ops import OPS, Op
 from anabranch.program import tasks
 from anabranch.program.code import Code, Function
 
 
-def unused_name(wanted: str, taken: Container[str]) -> str:
-    name, number = wanted, 1
-    while name in taken:
-        number += 1
-        name = f"{wanted}.{number}"
-    return name
+class _Names:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = Counter(taken)
+
+    def claim(self, wanted: str) -> str:
+        """The name itself if it is free, or else `name.2`, `name.3` and so on."""
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}.{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
 
 
 class Linker:
@@ -27,6 +34,8 @@ class Linker:
         self._generator = entry.generator
         self._kernels: dict[str, Op] = {}
         self._names: dict[object, str] = {}
+        self._op_names = _Names(OPS.keys())
+        self._function_names = _Names()
         self.function_name(entry)
 
     def code(self) -> Code:
@@ -37,7 +46,7 @@ class Linker:
         if OPS.get(op.name) is op:
             return op.name
         if op not in self._names:
-            self._names[op] = unused_name(op.name, self._kernels.keys() | OPS.keys())
+            self._names[op] = self._op_names.claim(op.name)
             self._kernels[self._names[op]] = op
         return self._names[op]
 
@@ -50,7 +59,7 @@ class Linker:
         return self._names[callee]
 
     def _reserve(self, wanted: str) -> str:
-        name = unused_name(wanted, self.functions)
+        name = self._function_names.claim(wanted)
         self.functions[name] = None
         return name
 
@@ -60,6 +69,7 @@ class Linker:
         names = {function.name: self._reserve(function.name) for function in code.functions}
 
         def renamed(task: tasks.AnyTask) -> tasks.AnyTask:
+            breathe()
             if isinstance(task, tasks.Call):
                 return replace(task, function=names[task.function])
             if isinstance(task, tasks.Operation) and task.op in code.kernels:

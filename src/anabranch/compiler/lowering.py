@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from anabranch.compiler import signals
 from anabranch.compiler.labels import LABEL_MAKERS
 from anabranch.compiler.linker import Linker
+from anabranch.gil import breathe
 from anabranch.graph import nodes
 from anabranch.program import tasks
 from anabranch.program.code import Function
@@ -22,11 +24,14 @@ class Lowering:
         self.constants: dict[str, Any] = {}
         #: The slots of the user's own variables.
         self.variables: set[str] = set()
+        #: The slots that stream assignment frees by itself.
+        self.released: set[str] = set()
         self.source: Source | None = None
         self.on_error: str | None = None
         self.break_labels: dict[nodes.Node, str] = {}
         self.continue_labels: dict[nodes.Node, str] = {}
         self._slots: dict[object, str] = {}
+        self._events: dict[signals.Record, str] = {}
         self._taken: set[str] = set()
         self._counts: Counter[str] = Counter()
 
@@ -90,13 +95,30 @@ class Lowering:
 
     def _block(self, block: nodes.Block) -> Iterator[nodes.Block]:
         for node in block:
-            self.source = node.source
+            breathe()
+            source = self.source = node.source or self.source
             if make_labels := LABEL_MAKERS.get(type(node)):
                 for inner in make_labels(self, node):
                     yield inner
-                    self.source = node.source
+                    self.source = source
+            elif isinstance(node, signals.Activate):
+                yield from self._side_stream(node)
             else:
                 self._simple(node)
+
+    def _side_stream(self, node: signals.Activate) -> Iterator[nodes.Block]:
+        self.add(tasks.StreamActive, len(self.streams))
+        parent = self.stream, self.on_error
+        # A side stream's error is raised in its parent, at the next wait.
+        self.stream, self.on_error = [], None
+        self.streams.append(self.stream)
+        yield node.body
+        self.stream, self.on_error = parent
+
+    def _event(self, record: signals.Record) -> str:
+        if record not in self._events:
+            self._events[record] = self.fresh("e")
+        return self._events[record]
 
     def _simple(self, node: nodes.Node) -> None:
         match node:
@@ -125,5 +147,13 @@ class Lowering:
             case nodes.Call():
                 name = self.linker.function_name(node.callee)
                 self.add(tasks.Call, name, self.slots(node.inputs), self.slot(node.output))
+            case signals.Record():
+                self.add(tasks.EventRecord, self._event(node))
+            case signals.Wait():
+                self.add(tasks.EventWait, self._event(node.record))
+            case signals.Release():
+                if slots := self.slots(node.values):
+                    self.released.update(slots)
+                    self.add(tasks.Free, slots)
             case _:
                 raise TypeError(f"no lowering for {type(node).__name__}")

@@ -6,55 +6,34 @@ processor does that, once it has seen the operands.
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Sequence
 
+from anabranch.gil import breathe
 from anabranch.graph.nodes import (
     Apply,
     Assign,
     Block,
     Break,
-    Call,
     Case,
     Continue,
-    Emit,
     Graph,
-    If,
     Node,
     Return,
     Value,
-    While,
-    blocks_of,
+    all_blocks,
+    values_read,
 )
 
 _HARMLESS = frozenset({"make_tuple", "make_list", "slice", "is", "is_not"})
 
 
-def all_blocks(graph: Graph) -> Iterator[Block]:
-    """Every block, outer ones first. A caller may edit the block that it was just given."""
-    waiting = [graph.body]
-    while waiting:
-        block = waiting.pop()
-        yield block
-        waiting.extend(inner for node in block for inner in blocks_of(node))
-
-
-def values_read(node: Node) -> Sequence[Value]:
-    match node:
-        case Apply() | Call():
-            return node.inputs
-        case Assign():
-            return node.sources
-        case If() | While():
-            return () if node.condition is None else (node.condition,)
-        case Case():
-            return (node.index,)
-        case Return() | Emit():
-            return (node.value,)
-    return ()
-
-
 def count_reads(graph: Graph) -> Counter[Value]:
-    return Counter(v for block in all_blocks(graph) for node in block for v in values_read(node))
+    reads: Counter[Value] = Counter()
+    for block in all_blocks(graph):
+        for node in block:
+            breathe()
+            for value in values_read(node):
+                reads[value] += 1
+    return reads
 
 
 def copy_graph(graph: Graph) -> Graph:
@@ -63,6 +42,12 @@ def copy_graph(graph: Graph) -> Graph:
     twins: dict[Node, Node] = {}
     for block in all_blocks(result):
         for position, node in enumerate(block):
+            breathe()
+            if type(node) is Apply:
+                # The commonest node by far, and `copy` is slow.
+                fields = node.op, node.inputs, node.outputs, node.keywords
+                block[position] = Apply(*fields, source=node.source)
+                continue
             twin = block[position] = twins[node] = copy.copy(node)
             if isinstance(twin, Break | Continue):
                 twin.target = twins[twin.target]  # type: ignore[assignment]
@@ -80,6 +65,7 @@ def drop_dead_nodes(graph: Graph) -> None:
     for block in all_blocks(graph):
         kept: Block = []
         for node in block:
+            breathe()
             if type(node) is Apply and len(node.outputs) == 1:
                 (output,) = node.outputs
                 if not reads[output] and output.name is None:
@@ -98,6 +84,7 @@ def write_results_directly(graph: Graph) -> None:
     for block in all_blocks(graph):
         kept: Block = []
         for node in block:
+            breathe()
             last = kept[-1] if kept else None
             if (
                 isinstance(node, Assign)

@@ -80,5 +80,5 @@ def find_op(op: OpLike) -> Op | None:
         return found
     raise CompileError(
         f"there is no op named {op!r}.\n"
-        "  Pass the function itself, or register it with anabranch.kernel."
+        "  Pass the function itself. That goes for one made with anabranch.kernel too."
     )

@@ -5,11 +5,13 @@ object and `Assign` rebinds it, which is how values cross a branch or a loop edg
 """
 
 import inspect
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from anabranch.gil import breathe
 from anabranch.ops import Op
 from anabranch.source import Source
 
@@ -171,3 +173,42 @@ def blocks_of(node: Node) -> list[Block]:
         case Try():
             return [node.body, node.handler]
     return []
+
+
+def all_blocks(graph: Graph) -> Iterator[Block]:
+    """Every block, outer ones first. A caller may edit the block that it was just given."""
+    waiting = [graph.body]
+    while waiting:
+        block = waiting.pop()
+        yield block
+        for node in block:
+            breathe()
+            waiting += blocks_of(node)
+
+
+def values_read(node: Node) -> Sequence[Value]:
+    match node:
+        case Apply() | Call():
+            return node.inputs
+        case Assign():
+            return node.sources
+        case If() | While():
+            return () if node.condition is None else (node.condition,)
+        case Case():
+            return (node.index,)
+        case Return() | Emit():
+            return (node.value,)
+    return ()
+
+
+def values_written(node: Node) -> Sequence[Value]:
+    match node:
+        case Apply():
+            return node.outputs
+        case Assign():
+            return node.targets
+        case Call():
+            return (node.output,)
+        case Try():
+            return (node.error,)
+    return ()

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Op:
     heavy: bool = False
     #: Safe to run from a file that nobody has vetted.
     savable: bool = True
+    #: Rough nanoseconds for each element of its largest operand, where `ops.forks` has no figure.
+    cost: float | None = None
 
     def effect_of_call(self, operands: int, keywords: Sequence[str]) -> Effect:
         """The effect of one call, which may name an output array or otherwise ask to write."""
@@ -72,6 +74,13 @@ class Op:
 
 _WRITING = frozenset({"out", "overwrite_input", "copy"})
 
+
+class OwnsOp:
+    """A callable that carries its own op, so that no table has to keep it alive."""
+
+    op: Op
+
+
 OPS: dict[str, Op] = {}
 _BY_FUNCTION: dict[int, Op] = {}
 
@@ -84,5 +93,8 @@ def define(name: str, kernel: Callable[..., Any], *args: Any, **traits: Any) -> 
 
 
 def op_for(function: object) -> Op | None:
-    """The op whose kernel is this very function, such as `np.sort` or `len`."""
+    """The op whose kernel is this very function, such as `np.sort`, `len` or a user's kernel."""
+    # Not `isinstance`, which would ask an arbitrary object for its `__class__`.
+    if issubclass(type(function), OwnsOp):
+        return cast(OwnsOp, function).op
     return _BY_FUNCTION.get(id(function))

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextvars import Context
 from typing import TYPE_CHECKING
 
 from anabranch.errors import DeadlockError
@@ -10,6 +11,10 @@ from anabranch.runtime.pause import Pause
 
 if TYPE_CHECKING:
     from anabranch.runtime.cursor import Cursor
+
+
+class _Halted(BaseException):
+    """Ends the wait of a side stream whose event will never come."""
 
 
 class Streams:
@@ -27,6 +32,8 @@ class Streams:
         #: For each side stream that is awake, its activations, the one under way included.
         self._activations: dict[int, int] = {}
         self._cursors: dict[int, Cursor] = {0: main}
+        #: The context of each stream's latest activation, where that has yet to begin.
+        self._contexts: dict[int, Context] = {}
         self._needs: dict[int, Callable[[], object]] = {}
         self._parked: dict[int, Callable[[], None]] = {}
         self._awaited: dict[int, str] = {}
@@ -46,9 +53,11 @@ class Streams:
             self._activations[number] = self._activations.get(number, 0) + 1
             if number not in self._cursors:
                 self._cursors[number] = self._main.run.spawn(self._frame, number)
+            # The activating stream may be inside an `np.errstate` that it was not in before.
             if self._activations[number] == 1:
-                # The activating stream may be inside an `np.errstate` that it was not in before.
                 self._cursors[number].context = by.context.copy()
+            else:
+                self._contexts[number] = by.context.copy()
             self._wake()
 
     def record(self, event: str) -> None:
@@ -60,11 +69,16 @@ class Streams:
         with self._lock:
             self._awaited.pop(cursor.number, None)
             self._raise_in_main(cursor)
+            if self._halting:
+                raise _Halted
             if self._events[event]:
                 self._events[event] -= 1
                 return True
             self._awaited[cursor.number] = event
-            self._needs[cursor.number] = lambda: self._events[event] or self._error or self._halting
+            if cursor.number:
+                self._needs[cursor.number] = lambda: self._events[event] or self._halting
+            else:
+                self._needs[0] = lambda: self._events[event] or self._error is not None
             self._check_deadlock()
             return False
 
@@ -73,10 +87,14 @@ class Streams:
         with self._lock:
             cursor.position = 0
             self._activations[cursor.number] -= 1
-            if self._activations[cursor.number] and not self._halting:
+            if not self._activations[cursor.number] or self._halting:
+                self.retire(cursor, None)
+                return Pause.DONE
+            if cursor.number not in self._contexts:
                 return None
-            self.retire(cursor, None)
-            return Pause.DONE
+            # A context is entered only as a burst begins.
+            cursor.context = self._contexts.pop(cursor.number)
+            return Pause.YIELDED
 
     def retire(self, cursor: "Cursor", error: BaseException | None) -> None:
         """Put a side stream to sleep, whatever it was doing."""
@@ -84,8 +102,9 @@ class Streams:
             number = cursor.number
             self._activations.pop(number, None)
             self._awaited.pop(number, None)
+            self._contexts.pop(number, None)
             cursor.position, cursor.stopping = 0, False
-            self._needs[number] = lambda: number in self._activations or self._closed
+            self._needs[number] = lambda: number in self._activations
             if error is not None:
                 self._fail(error)
             self._check_deadlock()
@@ -95,7 +114,7 @@ class Streams:
         """Whether stream 0 may return."""
         with self._lock:
             self._raise_in_main(cursor)
-            self._needs[0] = lambda: not self._activations or self._error
+            self._needs[0] = lambda: not self._activations or self._error is not None
             if self._activations:
                 self._awaited[0] = ""
                 self._check_deadlock()
@@ -109,16 +128,21 @@ class Streams:
             self._needs[0] = lambda: not self._activations
             for number in self._activations:
                 self._cursors[number].stop()
+            self.take_error()
             if not self._halting:
                 self._events.clear()
-                self._error = None
             self._wake()
             return not self._halting
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            self._wake()
+            if not self._closed:
+                self._closed = True
+                self._wake()
+                # These make cycles, which would keep the run's result alive until a collection.
+                del self._main, self._frame
+                self._cursors.clear()
+                self._needs.clear()
 
     @property
     def closed(self) -> bool:
@@ -127,6 +151,9 @@ class Streams:
     def take_error(self) -> BaseException | None:
         with self._lock:
             error, self._error = self._error, None
+            if error is not None:
+                pending = self._main.interrupts
+                pending[:] = [other for other in pending if other is not error]
             return error
 
     def park(self, cursor: "Cursor", wake: Callable[[], None]) -> None:
@@ -141,18 +168,21 @@ class Streams:
                 wake()
 
     def _wake(self) -> None:
-        for number in [n for n in self._parked if self._needs[n]()]:
+        for number in [n for n in self._parked if self._closed or self._needs[n]()]:
             self._parked.pop(number)()
 
     def _raise_in_main(self, cursor: "Cursor") -> None:
-        if cursor.number == 0 and (error := self.take_error()):
-            cursor.stopping = False
-            raise error
+        if cursor.number == 0 and self._error is not None:
+            raise self.take_error()  # type: ignore[misc]
 
     def _fail(self, error: BaseException) -> None:
         if self._error is None and not self._halting:
             self._error = error
-            self._main.stop()
+            # A compiled fork is soon joined. Any other stream 0 may never wait, so break in on it;
+            # not by `stop`, which could not be told apart from a cancel that comes at the same time.
+            if not self._frame.function.bound.retries:
+                self._main.interrupts.append(error)
+                self._main.tank.clear()
 
     def _check_deadlock(self) -> None:
         live = [0, *self._activations]
