@@ -1,6 +1,17 @@
 """The op library: one record per op."""
 
-from anabranch.ops import arrays, checks, elementwise, forks, language, scans, tensors
+from anabranch.ops import (
+    affinity,
+    arrays,
+    checks,
+    elementwise,
+    forks,
+    handling,
+    language,
+    scans,
+    statements,
+    tensors,
+)
 from anabranch.ops.language import UNBOUND
 from anabranch.ops.record import OPS, Effect, Op, define, op_for
 
@@ -14,8 +25,8 @@ __all__ = [
     "checks",
     "define",
     "elementwise",
-    "handling",
     "forks",
+    "handling",
     "language",
     "op_for",
     "scans",
