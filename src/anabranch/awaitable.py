@@ -2,19 +2,31 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from anabranch import gil
+from anabranch.batches import Batch
 from anabranch.graph.nodes import Callee
-from anabranch.runtime.callers import Caller, ThreadCaller, current_caller
+from anabranch.runtime.callers import Caller, ThreadCaller, current_caller, in_thread
 from anabranch.runtime.cursor import Cursor
+from anabranch.runtime.iterate import Iteration
 from anabranch.runtime.loader import LoadedProgram
-from anabranch.runtime.run import Run
+from anabranch.runtime.run import Run, wrong_use
+from anabranch.runtime.tracebacks import hide_our_frames
 from anabranch.runtime.tracing import new_run
-from anabranch.runtime.workers import Runtime, default_runtime
+from anabranch.runtime.workers import Runtime, check_integer, default_runtime
 
-_THREAD_CALLER = ThreadCaller()
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from rich.progress import Progress
+
+T = TypeVar("T")
+#: How many items of a `map` an executor, whose size we cannot know, is given at once.
+_EXECUTOR_CONCURRENCY = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,24 @@ class Options:
     runtime: Runtime | None = None
     read_ahead: int | str = 0
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.processors, list | tuple):
+            raise TypeError(f"processors must be a list such as ['numpy'], not {self.processors!r}")
+        if list(self.processors) not in (["native", "numpy"], ["numpy"]):
+            raise ValueError(
+                f"processors must be ['native', 'numpy'] or ['numpy'], not {self.processors!r}.\n"
+                "  'numpy' comes last, because it runs whatever the others have no kernel for."
+            )
+        object.__setattr__(self, "processors", tuple(self.processors))
+        check_integer("streams", 1 if self.streams is None else self.streams, 1)
+        check_integer("priority", self.priority)
+        if not isinstance(self.runtime, Runtime | None):
+            raise TypeError(f"runtime must be an anabranch.Runtime or None, not {self.runtime!r}")
+        if not isinstance(self.read_ahead, str):
+            check_integer("read_ahead", self.read_ahead, 0)
+        elif self.read_ahead != "latest":
+            raise ValueError(f"read_ahead must be a count or 'latest', not {self.read_ahead!r}")
+
 
 class Runnable(Callee):
     _options = Options()
@@ -32,6 +62,8 @@ class Runnable(Callee):
     _signature: inspect.Signature
     #: How many arguments a call has if it needs no binding.
     _arity = -1
+    #: None if that is only known once it is compiled.
+    _is_generator: bool | None = None
 
     def _set_signature(self, signature: inspect.Signature) -> None:
         self._signature = signature
@@ -53,24 +85,108 @@ class Runnable(Callee):
         return function
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: Caller) -> Run:
-        runtime = self._options.runtime or default_runtime()
-        return new_run(self, self._bind(args, kwargs), runtime, caller)
+        if self._is_generator:
+            raise wrong_use(self, is_generator=True)
+        return self._new_run(self._bind(args, kwargs), caller)
+
+    def _new_run(self, arguments: tuple[Any, ...], caller: Caller) -> Run:
+        return new_run(self, arguments, self._options.runtime or default_runtime(), caller)
 
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run on the workers. A cancel stops the work, and is raised once it has stopped."""
-        run = self._run(args, kwargs, current_caller())
-        return await run.complete(run.main_cursor())
+        try:
+            caller = current_caller()
+            await caller.raise_if_cancelled()
+            run = self._run(args, kwargs, caller)
+            return await run.complete(run.main_cursor())
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
 
     def run_sync(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run to the end, blocking this thread."""
-        run = self._run(args, kwargs, _THREAD_CALLER)
+        """Run to the end on this thread. Inside another run's kernel, it stops with that run."""
         try:
-            run.complete(run.main_cursor()).send(None)
-        except StopIteration as done:
-            return done.value
+            run = self._run(args, kwargs, ThreadCaller())
+            return run.finish_here(run.main_cursor(), gil.this_thread.cursor)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    def _run_within(self, cursor: Cursor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run as a plain call made by one of `cursor`'s kernels, in its context and runtime."""
+        if (outer := gil.this_thread.cursor) is None:
+            return self.run_sync(*args, **kwargs)
+        try:
+            run = new_run(self, self._bind(args, kwargs), outer.run.runtime, ThreadCaller())
+            return run.finish_here(run.cursor_type(run, 0, outer.context), outer)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    async def _on_worker(self, function: Callable[[], T]) -> T:
+        """Compile off the event loop, taking no worker's place. A cancel waits for it."""
+        caller = current_caller()
+        await caller.raise_if_cancelled()
+        return await in_thread(caller, function)
+
+    def iterate(self, /, *args: Any, **kwargs: Any) -> Iteration:
+        """Run a generator: `async with fn.iterate(...) as values: async for value in values`.
+
+        Each value is a snapshot. Leaving the block stops the run, and waits for it to stop.
+        """
+        if self._is_generator is False:
+            raise wrong_use(self, is_generator=False)
+        return Iteration(partial(self._new_run, self._bind(args, kwargs)), self._options.read_ahead)
+
+    async def map(
+        self,
+        items: Iterable[tuple[Any, ...]],
+        /,
+        executor: "Executor | None" = None,
+        *,
+        concurrency: int | None = None,
+        return_exceptions: bool = False,
+        progress: "bool | Progress" = False,
+    ) -> list[Any]:
+        """Run once for each tuple of arguments, and give the results in order.
+
+        A failure or a cancel stops the other items, and is raised once they have stopped.
+
+        Args:
+            executor: any `concurrent.futures` executor; by default the runtime's workers.
+            concurrency: the most items under way; twice the workers, or 256 on an executor.
+            return_exceptions: put an item's error in its place in the list, and go on.
+            progress: show a bar on standard error, or add one to a rich `Progress`.
+        """
+        if self._is_generator:
+            raise wrong_use(self, is_generator=True)
+        if executor is not None and not hasattr(executor, "submit"):
+            raise TypeError(f"executor must be a concurrent.futures executor, not {executor!r}")
+        if concurrency is None:
+            workers = (self._options.runtime or default_runtime()).workers
+            concurrency = 2 * workers if executor is None else _EXECUTOR_CONCURRENCY
+        check_integer("concurrency", concurrency, 1)
+        try:
+            return await Batch(self, items, return_exceptions).run(executor, concurrency, progress)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
 
     def options(self, **changes: Any) -> Self:
-        """A twin that runs with other options."""
+        """A twin that shares this one's compiled code, and runs with other options.
+
+        Args:
+            processors: `["native", "numpy"]`, or `["numpy"]` for no generated code.
+            streams: the most streams that the compiler may use.
+            priority: higher runs first.
+            runtime: the `Runtime` whose workers run it.
+            read_ahead: how many values a generator may lead its reader by, or "latest".
+        """
+        names = [field.name for field in fields(Options)]
+        if unknown := [name for name in changes if name not in names]:
+            raise TypeError(
+                f"there is no option {unknown[0]!r}.\n  The options are {', '.join(names)}."
+            )
         twin = copy.copy(self)
         twin._options = replace(self._options, **changes)
         twin._priority = twin._options.priority

@@ -1,23 +1,37 @@
 """Keeps Python work on our threads from holding up an event loop or a short run."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import perf_counter
+from typing import Any
 
 _BREATHE_EVERY = 0.0005
 
 
 class _ThisThread(threading.local):
-    #: On a worker: stops it from counting against its runtime's workers for a while.
+    #: On a worker, these stop it from counting while it compiles, or waits for other workers.
     step_aside: Callable[[], AbstractContextManager[None]] = nullcontext
+    stand_by: Callable[[], AbstractContextManager[None]] = nullcontext
+    #: The cursor whose burst this thread is in.
+    cursor: Any = None
 
 
 this_thread = _ThisThread()
 #: The runtimes whose workers are busy, and so may have an event loop waiting for them.
 serving: set[object] = set()
 _next_breath = 0.0
+
+
+def _after_fork() -> None:
+    serving.clear()
+    vars(this_thread).clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def loop_may_be_waiting() -> bool:

@@ -19,6 +19,11 @@ _SOLE_HOLDER = _holders([np.empty(0)])
 _SMALLEST_POOLED = 128 * 1024
 
 
+def is_unshared(arrays: list[Array]) -> bool:
+    """Whether only the list holds its last array."""
+    return _holders(arrays) == _SOLE_HOLDER
+
+
 class BufferPool:
     """Spares the page faults of a fresh allocation. The oldest arrays go when it is full."""
 
@@ -51,7 +56,7 @@ class BufferPool:
         """Empty the list, keeping the arrays that no view, container or kernel still holds."""
         while arrays:
             if (
-                _holders(arrays) == _SOLE_HOLDER
+                is_unshared(arrays)
                 and _SMALLEST_POOLED <= arrays[-1].nbytes <= self.capacity
                 and not weakref.getweakrefcount(arrays[-1])
             ):

@@ -1,122 +1,328 @@
 """How a stream's task waits: under trio, under asyncio, or by blocking its thread."""
 
+import contextvars
+import math
+import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
 import trio
+from trio.lowlevel import TrioToken
 
+from anabranch import gil
 from anabranch.errors import Error
 
+T = TypeVar("T")
 Wake = Callable[[], None]
+Work = Callable[[], Awaitable[None]]
 
 
-class Caller(Protocol):
+def ignore() -> None:
+    """The `hurry` of a wait that a cancel cannot shorten."""
+
+
+class Caller:
+    """Waits for other threads on behalf of one run, and holds a cancel until they have stopped."""
+
     #: Bursts run on the calling thread.
-    inline: bool
+    inline = False
+    #: The cancel or Ctrl-C that came during a wait, for as long as it is in force.
+    cancel: BaseException | None = None
 
-    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> BaseException | None:
+    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> None:
         """Call `start(wake)`, and wait until some thread calls `wake`.
 
-        A cancel calls `hurry` and goes on waiting; its exception is then returned, not raised.
+        A cancel is kept in `self.cancel`; it calls `hurry`, and the wait goes on.
+        """
+        raise NotImplementedError
+
+    async def raise_if_cancelled(self, yields: bool = True) -> None:
+        """Keep a caller that is already cancelled from starting anything.
+
+        asyncio can only tell by letting other tasks run, which `yields` allows.
         """
 
-    def loop(self) -> trio.lowlevel.TrioToken:
+    def take_cancel(self) -> BaseException | None:
+        """The cancel, to be raised in the graph. Ctrl-C counts once; the others stay in force."""
+        cancel = self.cancel
+        if isinstance(cancel, KeyboardInterrupt) or self.inline:
+            self.cancel = None
+        return cancel
+
+    def is_cancelled(self) -> bool:
+        """Look again after a Host task, which may have left or shielded a cancel scope."""
+        return self.cancel is not None
+
+    def pass_on(self) -> None:
+        """See that the task's next real await gets a cancel that the graph has not had."""
+        if isinstance(self.cancel, KeyboardInterrupt):
+            self.raise_cancel()
+
+    def outlive(self) -> None:
+        """See that a cancel is not lost although the await ends with an error."""
+        self.pass_on()
+
+    def raise_cancel(self) -> None:
+        cancel, self.cancel = self.cancel, None
+        if cancel is not None:
+            try:
+                raise cancel
+            finally:
+                del cancel
+
+    def loop(self) -> TrioToken:
         """The trio loop on which side streams run."""
+        return background_loop()
+
+    def spawn(self, work: Work) -> "Helper":
+        """Start a task on this caller's loop. It must not raise, and it must be joined."""
+        raise NotImplementedError
 
 
-class TrioCaller:
-    inline = False
+class Helper:
+    """A task of ours on the caller's loop, outside the caller's cancel scopes."""
 
-    def __init__(self, token: trio.lowlevel.TrioToken) -> None:
+    _ended = False
+    _on_end: Wake | None = None
+
+    def cancel(self) -> None:
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Cancel only the await that it is in."""
+        self.cancel()
+
+    def relent(self) -> None:
+        """The await that was interrupted is over: let the next ones be."""
+
+    def call_soon(self, function: Wake) -> None:
+        """Call a function on the task's loop. Any thread may call this."""
+        raise NotImplementedError
+
+    async def join(self, caller: Caller, hurry: Wake | None = None) -> None:
+        """Wait for the task to end. A cancel is passed on to it, and kept in `caller.cancel`."""
+        if not self._ended:
+            await caller.wait(partial(setattr, self, "_on_end"), hurry or self.cancel)
+
+    def _end(self) -> None:
+        self._ended = True
+        if self._on_end:
+            self._on_end()
+
+
+class TrioCaller(Caller):
+    def __init__(self, token: TrioToken) -> None:
         self._token = token
 
     @trio.lowlevel.enable_ki_protection
-    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> BaseException | None:
-        task, soon = trio.lowlevel.current_task(), self._token.run_sync_soon
-        cancels: list[Callable[[], Any]] = []
+    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> None:
+        task = trio.lowlevel.current_task()
 
         def abort(raise_cancel: Callable[[], Any]) -> trio.lowlevel.Abort:
-            cancels.append(raise_cancel)
+            try:
+                raise_cancel()
+            except BaseException as cancel:
+                if not isinstance(self.cancel, KeyboardInterrupt):
+                    self.cancel = cancel.with_traceback(None)
             hurry()
             return trio.lowlevel.Abort.FAILED
 
-        start(lambda: soon(trio.lowlevel.reschedule, task))
-        await trio.lowlevel.wait_task_rescheduled(abort)
-        if cancels:
-            try:
-                cancels.pop()()
-            except BaseException as cancel:
-                return cancel
-        return None
+        def wake() -> None:
+            try:  # noqa: SIM105 - this is on the path of every await
+                self._token.run_sync_soon(trio.lowlevel.reschedule, task)
+            except trio.RunFinishedError:
+                pass
 
-    def loop(self) -> trio.lowlevel.TrioToken:
+        start(wake)
+        await trio.lowlevel.wait_task_rescheduled(abort)
+
+    async def raise_if_cancelled(self, yields: bool = True) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+
+    def is_cancelled(self) -> bool:
+        if isinstance(self.cancel, KeyboardInterrupt):
+            return True
+        # If it is still in force, the next wait is given a new one.
+        self.cancel = None
+        return trio.current_effective_deadline() == -math.inf
+
+    def loop(self) -> TrioToken:
         return self._token
 
+    def spawn(self, work: Work) -> Helper:
+        return _TrioHelper(work, self._token)
 
-class AsyncioCaller:
-    inline = False
+
+class _TrioHelper(Helper):
+    def __init__(self, work: Work, token: TrioToken) -> None:
+        self._token = token
+        self._outer, self._inner = trio.CancelScope(), trio.CancelScope()
+        # A nursery round the user's block would wrap the user's own errors in groups.
+        trio.lowlevel.spawn_system_task(self._run, work, context=contextvars.copy_context())
+
+    async def _run(self, work: Work) -> None:
+        try:
+            with self._outer, self._inner:
+                await work()
+        finally:
+            self._end()
+
+    def cancel(self) -> None:
+        self._inner.cancel()
+
+    def interrupt(self) -> None:
+        self._outer.cancel()
+
+    def relent(self) -> None:
+        self._inner.shield = self._outer.cancel_called
+
+    def call_soon(self, function: Wake) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
+
+
+class AsyncioCaller(Caller):
+    """asyncio cancels once. Here a cancel stays in force until the task's count of them drops."""
+
+    _owed = False
+    _count_before = 0
 
     def __init__(self, loop: Any) -> None:
         self._loop = loop
+        self._asyncio = sys.modules["asyncio"]
 
-    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> BaseException | None:
-        import asyncio
+    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> None:
+        task, done = self._asyncio.current_task(self._loop), self._asyncio.Event()
+        count = task.cancelling()
 
-        done = asyncio.Event()
-        start(lambda: self._loop.call_soon_threadsafe(done.set))
-        cancel = None
+        def wake() -> None:
+            with suppress(RuntimeError):  # The loop was closed under its task.
+                self._loop.call_soon_threadsafe(done.set)
+
+        start(wake)
         while not done.is_set():
             try:
                 await done.wait()
-            except asyncio.CancelledError as error:
-                cancel = error
+            except self._asyncio.CancelledError as cancel:
+                if self.cancel is None:
+                    self._count_before = min(count, task.cancelling() - 1)
+                self.cancel, self._owed = cancel.with_traceback(None), True
                 hurry()
-        return cancel
 
-    def loop(self) -> trio.lowlevel.TrioToken:
-        return background_loop()
+    async def raise_if_cancelled(self, yields: bool = True) -> None:
+        if yields:
+            await self._asyncio.sleep(0)
+
+    def take_cancel(self) -> BaseException | None:
+        self._owed = False
+        return self.cancel
+
+    def is_cancelled(self) -> bool:
+        if self.cancel and self._asyncio.current_task().cancelling() <= self._count_before:
+            self.cancel = None
+        return self.cancel is not None
+
+    def pass_on(self) -> None:
+        if self.cancel and self._owed:
+            self._loop.call_soon(self._cancel_again, self._asyncio.current_task())
+
+    def outlive(self) -> None:
+        self._owed = True
+        self.pass_on()
+
+    def _cancel_again(self, task: Any) -> None:
+        # Not if an `asyncio.timeout` has taken it back since.
+        if self.cancel and self._owed and task.cancelling() > self._count_before:
+            if task.cancel(*self.cancel.args[:1]):
+                task.uncancel()
+            self.cancel = None
+
+    def spawn(self, work: Work) -> Helper:
+        return _AsyncioHelper(self._loop.create_task(work()))
 
 
-class ThreadCaller:
+class _AsyncioHelper(Helper):
+    def __init__(self, task: Any) -> None:
+        self._task = task
+        task.add_done_callback(lambda _: self._end())
+
+    def cancel(self) -> None:
+        self._task.cancel()
+
+    def call_soon(self, function: Wake) -> None:
+        with suppress(RuntimeError):
+            self._task.get_loop().call_soon_threadsafe(function)
+
+
+class ThreadCaller(Caller):
     """Never suspends, so one `send` runs the stream's coroutine to its end."""
 
     inline = True
 
-    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> BaseException | None:
+    async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> None:
         done = threading.Event()
-        start(done.set)
-        interrupt = None
-        while not done.is_set():
-            try:
-                done.wait()
-            except BaseException as error:
-                interrupt = error
-                hurry()
-        return interrupt
-
-    def loop(self) -> trio.lowlevel.TrioToken:
-        return background_loop()
+        # If this thread is a worker, what it waits for may need its place.
+        with gil.this_thread.stand_by():
+            start(done.set)
+            while not done.is_set():
+                try:
+                    done.wait()
+                except BaseException as interrupt:
+                    self.cancel = interrupt.with_traceback(None)
+                    hurry()
 
 
-def current_caller() -> Caller:
+def running_loop() -> Caller | None:
     if trio.lowlevel.in_trio_task():
         return TrioCaller(trio.lowlevel.current_trio_token())
     asyncio = sys.modules.get("asyncio")
     if asyncio and (loop := asyncio._get_running_loop()):
         return AsyncioCaller(loop)
+    return None
+
+
+def current_caller() -> Caller:
+    if caller := running_loop():
+        return caller
     raise Error(
         "a jit function or Program was awaited outside trio and asyncio.\n"
         "  Use .run_sync(...) in synchronous code."
     )
 
 
-_background: list[trio.lowlevel.TrioToken] = []
+async def in_thread(caller: Caller, function: Callable[[], T], hurry: Wake = ignore) -> T:
+    """Call a function on a new thread. A cancel is raised once it has returned."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def call(wake: Wake) -> None:
+        try:
+            results.append(function())
+        except BaseException as error:
+            errors.append(error)
+        wake()
+
+    def start(wake: Wake) -> None:
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=[call, wake], name="anabranch", daemon=True).start()
+
+    await caller.wait(start, hurry)
+    if errors:
+        caller.outlive()
+        raise errors.pop()
+    caller.raise_cancel()
+    return results.pop()
+
+
+_background: list[TrioToken] = []
 _background_lock = threading.Lock()
 
 
-def background_loop() -> trio.lowlevel.TrioToken:
+def background_loop() -> TrioToken:
     """The one trio thread that serves the side streams of callers who have no trio loop."""
     with _background_lock:
         if not _background:
@@ -130,3 +336,13 @@ def background_loop() -> trio.lowlevel.TrioToken:
             threading.Thread(target=trio.run, args=[serve], name="anabranch", daemon=True).start()
             ready.wait()
         return _background[0]
+
+
+def _after_fork() -> None:
+    global _background_lock
+    _background.clear()
+    _background_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -6,20 +6,28 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from anabranch import gil
 from anabranch.program import tasks
-from anabranch.runtime.loader import LoadedFunction
+from anabranch.runtime import tracebacks
+from anabranch.runtime.frames import Frame, is_cancel
 from anabranch.runtime.pause import Pause
-from anabranch.runtime.steps import failed_position
 from anabranch.runtime.streams import Streams
-from anabranch.runtime.tracebacks import point_at, trips_at
 
 if TYPE_CHECKING:
     from anabranch.runtime.run import Run
+    from anabranch.runtime.scheduler import Job
+
+__all__ = ["Cursor", "Frame", "Stopped"]
 
 #: How often a burst looks up from its work, in seconds.
-TICK = 0.0003
+TICK = 0.00025
+#: A hand-over takes about 70 microseconds.
+_HAND_OVER_EVERY = 0.0009
+#: Tasks that are quicker than this, in seconds, hold the GIL for most of their time.
+_SMALL_KERNEL = 2.5e-6
 #: Enough to pass a gate, enter a loop's step and make a trip.
-_SMALLEST_TANK = 6
+_SMALLEST_TANK = 3
+_FIRST_TANK = 8
 _LARGEST_TANK = 8192
 #: Loop trips that `finally` blocks may take after a cancel before they are cancelled too.
 _CLEAN_UP_TRIPS = 1000
@@ -29,72 +37,50 @@ class Stopped(BaseException):
     """Unwinds a run whose enclosing run was cancelled."""
 
 
-class Frame:
-    """The slots of one call, shared by its streams."""
-
-    __slots__ = ("caller", "depth", "function", "resume", "slots", "streams")
-
-    def __init__(
-        self, function: LoadedFunction, arguments: Sequence[Any], caller: "Frame | None" = None
-    ) -> None:
-        self.function = function
-        self.slots = [*arguments, *function.bound.blank]
-        self.caller = caller
-        self.depth: int = caller.depth + 1 if caller else 0
-        #: The position of the Call that this frame is waiting for.
-        self.resume = 0
-        self.streams: Streams | None = None
-
-
 class Cursor:
     """Only one thread at a time works on a cursor, but any may `stop` it."""
+
+    frame: Frame = None  # type: ignore[assignment]
+    position = 0
+    pause = Pause.YIELDED
+    result: Any = None
+    error: BaseException | None = None
+    #: This outlasts the cancel's delivery: the graph may clean up, but not carry on.
+    stopping = False
+    #: Its place on the workers, or that of the burst that it runs inside.
+    job: "Job | None" = None
+    #: The cursors whose bursts are above and below this one's on the same thread.
+    outer: "Cursor | None" = None
+    inner: "Cursor | None" = None
+    #: Each step and each loop trip draws one item of the tank through `fuel`. Iterating a list
+    #: is the cheapest check that Python has, and another thread can empty it.
+    fuel: Iterator[None] = iter(())
+    slice_began = 0.0
+    _handed_over = 0.0
+    _filled = 0.0
+    _grace = _CLEAN_UP_TRIPS
+    _cleaning: Sequence[Frame] = ()
+    #: It was started by Python code that is itself handling a cancel.
+    _started_in_clean_up = False
 
     def __init__(self, run: "Run", number: int, context: contextvars.Context) -> None:
         self.run = run
         self.number = number
         self.context = context
-        self.frame: Frame = None  # type: ignore[assignment]
-        self.position = 0
-        self.pause = Pause.YIELDED
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self.stopping = False
-        #: Each step and each loop trip draws one item of the tank through `fuel`. Iterating a list
-        #: is the cheapest check that Python has, and another thread can empty it.
         self.tank: list[None] = []
-        self.fuel: Iterator[None] = iter(())
         #: Errors, such as Ctrl-C, that arrived while native code was running.
         self.interrupts: list[BaseException] = []
-        self.slice_began = 0.0
-        self.handed_over = 0.0
-        self._filled = 0.0
-        self._grace: int | None = None
-
-    def stop(self) -> None:
-        """Have the burst end soon. A kernel that is under way finishes."""
-        self.stopping = True
-        self.tank.clear()
-
-    def stop_reason(self) -> BaseException:
-        """Why stream 0 was stopped, when it was not by its own caller."""
-        frame: Frame | None = self.frame
-        while frame:
-            if frame.streams and (error := frame.streams.take_error()):
-                return error
-            frame = frame.caller
-        return Stopped()
-
-    def poll(self) -> bool:
-        """Called by native code now and then: whether it should come back."""
-        return self.stopping or self.run.runtime.should_yield(self)
-
-    def cancellable(self, function: Any) -> Any:
-        return self.run.cancellable(function, self)
 
     @property
     def task(self) -> tasks.Task | None:
         stream = self.frame.function.streams[self.number].stream
         return stream.tasks[self.position] if self.position < len(stream.tasks) else None
+
+    @property
+    def streams(self) -> Streams:
+        if self.frame.streams is None:
+            self.frame.streams = Streams(self)
+        return self.frame.streams
 
     def get(self, slot: str) -> Any:
         return self.frame.slots[self.frame.function.bound.slots[slot]]
@@ -102,10 +88,27 @@ class Cursor:
     def set(self, slot: str, value: Any) -> None:
         self.frame.slots[self.frame.function.bound.slots[slot]] = value
 
+    def cancellable(self, function: Any) -> Any:
+        return self.run.cancellable(function, self)
+
+    # Bursts
+
+    def proceed(self) -> None:
+        """Run a burst on this thread, in the stream's context, and leave its outcome in `pause`."""
+        thread, outer = gil.this_thread, self.outer
+        before, thread.cursor = thread.cursor, self
+        try:
+            if outer and outer.context is self.context:
+                self.pause = self.burst()
+            else:
+                self.pause = self.context.run(self.burst)
+        finally:
+            thread.cursor = before
+
     def burst(self) -> Pause:
         """Run tasks on this thread until one needs the stream's own task, or time is up."""
-        self.slice_began = self.handed_over = self._filled = perf_counter()
-        self.tank = [None] * _SMALLEST_TANK
+        self.slice_began = self._handed_over = self._filled = perf_counter()
+        self.tank = [None] * _FIRST_TANK
         self.fuel = iter(self.tank)
         if self.stopping:
             self.tank.clear()
@@ -114,102 +117,192 @@ class Cursor:
                 if self.error is not None and (pause := self._unwind()):
                     return pause
                 if self.frame is None:
+                    if self.stopping and not self._is_guarded() and not self._takes_grace():
+                        if pause := self._stop_here():
+                            return pause
+                        continue
                     self.enter(Frame(*self.run.start()))
                 if pause := self._advance():
                     return pause
+            except Stopped as stopped:
+                # A run inside one of our kernels has unwound; now this one does, for the real reason.
+                self.position %= self._bypass
+                if self.number:
+                    return Pause.STOPPED
+                self.cancel(self.run.stop_reason(self) or stopped)
             except BaseException as error:
                 self.fail(error)
 
     def _advance(self) -> Pause | None:
+        number = self.number
         while True:
             frame = self.frame
-            steps, slots, position = frame.function.streams[self.number], frame.slots, self.position
+            steps, slots, position = frame.function.streams[number], frame.slots, self.position
             try:
                 for _ in self.fuel:
                     position = steps[position](slots, self)
                     if position < 0:
                         break
             except BaseException as error:
-                self.position = _failed_at(error, position % steps.bypass)
+                self.position = tracebacks.failed_at(error, position % steps.bypass)
                 raise
             self.position = ~position if position < 0 else position
             if self.interrupts:
                 raise self.interrupts.pop()
             if position < 0:
-                task = self.task
-                pause = _CURSOR_TASKS[type(task)](self, task)
+                listed = steps.stream.tasks
+                pause = self._perform(listed[~position] if ~position < len(listed) else None)
             else:
                 pause = self._refuel()
             if pause or self.error is not None:
                 return pause
 
-    def _refuel(self) -> Pause | None:
-        now = perf_counter()
-        size = len(self.tank)
-        if now - self._filled < TICK / 2:
-            size = min(2 * size, _LARGEST_TANK)
-        elif now - self._filled > TICK:
-            size = int(size * TICK / (now - self._filled))
-        self.tank = [None] * max(size, _SMALLEST_TANK)
-        self.fuel = iter(self.tank)
-        if self.stopping:
-            bypass = self.frame.function.streams[self.number].bypass
-            self.position %= bypass
-            if self._may_stop():
-                return Pause.STOPPED
-            # Go on by one Python step, or one trip, since those end at every loop's header.
-            del self.tank[1 + (self.position in self._loops) :]
-            self.position += bypass
-        elif self.run.runtime.should_yield(self):
-            return Pause.YIELDED
-        else:
-            self.run.runtime.share_interpreter(self)
-        self._filled = perf_counter()
-        return None
+    def _perform(self, task: tasks.Task | None) -> Pause | None:
+        pause: Pause | None = _CURSOR_TASKS[type(task)](self, task)
+        return pause
+
+    @property
+    def _bypass(self) -> int:
+        return self.frame.function.streams[self.number].bypass if self.frame else 1
 
     @property
     def _loops(self) -> dict[int, int]:
         return self.frame.function.streams[self.number].stream.flow.loops
 
-    def _may_stop(self) -> bool:
-        frame: Frame | None = self.frame
-        while frame and not frame.function.bound.catches:
-            frame = frame.caller
-        if frame is None:
-            return True
-        # Stopping just anywhere could fall between an `__enter__` and its `try`.
-        if self.position not in self._loops and not (self.frame.caller and self.position == 0):
+    # Ticks
+
+    def nudge(self) -> None:
+        """Force a tick after the present trip, however many more the tank was good for."""
+        self.tank.clear()
+        if inner := self.inner:
+            inner.nudge()
+
+    def poll(self) -> bool:
+        """Called by native code now and then: whether it should come back."""
+        self._handed_over = perf_counter()
+        job = self.job
+        return self.stopping or (job is not None and job.scheduler.is_due(job))
+
+    def share_interpreter(self) -> None:
+        """Hand the GIL over if that is due: a waiting event loop would otherwise wait 5 ms."""
+        if perf_counter() - self._handed_over > _HAND_OVER_EVERY:
+            if gil.loop_may_be_waiting():
+                gil.hand_over()
+            self._handed_over = perf_counter()
+
+    def _refuel(self) -> Pause | None:
+        now, size = perf_counter(), len(self.tank)
+        elapsed = now - self._filled
+        if elapsed < TICK / 2 and 0 < size < _LARGEST_TANK:
+            self.tank = [None] * (2 * size)
+        elif elapsed > TICK or not size:
+            self.tank = [None] * max(int(size * 0.75 * TICK / (elapsed or 1)), _SMALLEST_TANK)
+        self.fuel = iter(self.tank)
+        if now - self._handed_over > _HAND_OVER_EVERY:
+            self.share_interpreter()
+        if self.stopping:
+            return self._wind_down()
+        if (job := self.job) is not None:
+            tasks_per_trip = self._loops.get(self.position, self.position + 4) - self.position
+            small = elapsed < size * tasks_per_trip * _SMALL_KERNEL
+            if job.scheduler.is_due(job) | (small and not job.scheduler.claim_turn(job)):
+                if not self._needs_its_thread(job):
+                    return Pause.YIELDED
+                job.scheduler.sit_out(job)
+                self._handed_over = perf_counter()
+        self._filled = perf_counter()
+        return None
+
+    def _needs_its_thread(self, job: "Job") -> bool:
+        # A `with` block may hold an RLock or something else that belongs to the thread.
+        return self.outer is not None or (
+            not self.number
+            and self.frame.is_protected_at(self.position % self._bypass)
+            and job.scheduler.may_keep_thread
+        )
+
+    # Stopping
+
+    def stop(self) -> None:
+        """Have the burst end soon. A kernel that is under way finishes."""
+        self.stopping = True
+        self.tank.clear()
+        if inner := self.inner:
+            inner.run.halt(inner, Stopped())
+        if (job := self.job) and job.cursor is self:
+            job.scheduler.hurry(job)
+
+    def withdraw_stop(self) -> None:
+        self.stopping = False
+        self._grace = _CLEAN_UP_TRIPS
+
+    def nest_in(self, outer: "Cursor") -> None:
+        """Run inside one of another cursor's kernels: in its time slice, and stopping with it."""
+        self.outer, self.job, outer.inner = outer, outer.job, self
+        self._started_in_clean_up = is_cancel(sys.exception())
+        if outer.stopping:
+            self.run.halt(self, Stopped())
+
+    def _wind_down(self) -> Pause | None:
+        self.position %= self._bypass
+        at_loop = self.position in self._loops
+        # With handlers about, stopping just anywhere could fall between `__enter__` and `try`.
+        safe = at_loop or (self.frame.caller and not self.position) or not self._is_guarded()
+        if safe and not self._takes_grace():
+            return self._stop_here()
+        # Go on by one Python step, or one trip, since those end at every loop's header.
+        del self.tank[1 + at_loop :]
+        self.position += self._bypass
+        return None
+
+    def _is_guarded(self) -> bool:
+        if self.number:
             return False
-        if self._grace:
-            self._grace -= 1
-            return False
-        return True
+        return bool(self.frame and self.frame.guarded) or bool(
+            self.outer and self.outer._is_guarded()
+        )
+
+    def is_cleaning_up(self) -> bool:
+        """Whether a `finally` or the like is running for a cancel, and still has trips to spare."""
+        return self._grace > 0 and (
+            self._started_in_clean_up
+            or any(
+                frame.is_cleaning_up_at(self.position if frame is self.frame else frame.resume)
+                for frame in self._cleaning
+            )
+        )
+
+    def _takes_grace(self) -> bool:
+        cursor: Cursor | None = self
+        while cursor:
+            cursor.position %= cursor._bypass
+            if cursor.is_cleaning_up():
+                cursor._grace -= 1
+                return True
+            cursor = cursor.outer
+        return False
+
+    def _stop_here(self) -> Pause | None:
+        reason = None if self.number else self.run.stop_reason(self)
+        if reason is None:
+            return Pause.STOPPED
+        self.cancel(reason)
+        return None
 
     def cancel(self, error: BaseException) -> None:
         """Raise a cancel in the graph, where the burst stopped, so that its handlers run."""
-        self.stopping = False
-        self._grace = _CLEAN_UP_TRIPS if self._grace is None else 0
-        self.error = error
+        self.fail(error.with_traceback(None))
+
+    # Errors
 
     def fail(self, error: BaseException) -> None:
         """Raise an error in the graph, at the present task."""
         self.error = error
-        if self.frame is None:
-            return
-        stream = self.frame.function.streams[self.number].stream
-        self.position %= len(stream.tasks) + 1
-        task = self.task
-        if id(error) == self._caught:
-            point_at(error, None)
-            return
-        point_at(error, task.source if task else None)
-        notes = getattr(error, "__notes__", ())
-        if isinstance(error, Exception) and not any(n.startswith("in trip ") for n in notes):
-            self._trips = (id(error), trips_at(stream, self.position, self.frame.slots))
-
-    #: An error that a `finally` or a `with` raises again keeps its first line and trips.
-    _caught = 0
-    _trips: tuple[int, Sequence[str]] = (0, ())
+        if self.stopping:
+            self.tank.clear()
+        if self.frame is not None:
+            self.position %= self._bypass
+            tracebacks.raised_at(error, self)
 
     def _unwind(self) -> Pause | None:
         """Take the error to its handler, leaving frames that have none."""
@@ -224,15 +317,16 @@ class Cursor:
             if task and task.on_error:
                 self.position = stream.flow.labels[task.on_error]
                 self.set(stream.tasks[self.position].writes[-1], self.error)
-                self._caught, self.error = id(self.error), None
+                if is_cancel(self.error) and not self.number:
+                    self._cleaning = [frame, *(f for f in self._cleaning if f.slots and f != frame)]
+                self.error = None
                 return None
             if self.number or not self._leave_frame():
                 break
-            point_at(self.error, self.task.source if self.task else None)
-        if self._trips[0] == id(self.error):
-            for note in self._trips[1]:
-                self.error.add_note(note)
+            tracebacks.passed_through(self.error, self)
         return Pause.FAILED
+
+    # The tasks that steps leave to the cursor
 
     def enter(self, frame: Frame) -> None:
         self.frame, self.position = frame, 0
@@ -244,38 +338,37 @@ class Cursor:
         frame = self.frame
         if frame.streams:
             frame.streams.close()
-        # A traceback may keep the frame, but should not keep its arrays.
+        # A side stream's task may keep the frame a while longer, but should not keep its arrays.
         frame.slots.clear()
         if frame.caller is None:
             return False
         self.frame, self.position = frame.caller, frame.caller.resume
         return True
 
-    @property
-    def streams(self) -> Streams:
-        if self.frame.streams is None:
-            self.frame.streams = Streams(self)
-        return self.frame.streams
-
     def _call(self, task: tasks.Call) -> None:
         frame = self.frame
         if frame.depth >= sys.getrecursionlimit():
             raise RecursionError("maximum recursion depth exceeded")
         frame.resume = self.position
-        callee = self.run.program.functions[task.function]
-        self.enter(Frame(callee, [self.get(slot) for slot in task.inputs], frame))
+        slots, numbers = frame.slots, frame.function.bound.slots
+        arguments = []
+        for name in task.inputs:
+            arguments.append(slots[numbers[name]])
+        self.enter(Frame(self.run.program.functions[task.function], arguments, frame))
 
     def _return(self, task: tasks.Return | None) -> Pause | None:
         if self.number:
             return self.streams.finish(self)
-        if self.frame.streams and not self.frame.streams.drained(self):
+        frame = self.frame
+        if frame.streams and not frame.streams.drained(self):
             return Pause.BLOCKED
-        value = self.get(task.value) if task and task.value else None
+        value = frame.slots[frame.function.bound.slots[task.value]] if task and task.value else None
         if not self._leave_frame():
             self.result = value
             return Pause.DONE
-        assert self.task is not None
-        self.set(self.task.writes[0], value)
+        bound = self.frame.function.bound
+        call: Any = bound.streams[0].tasks[self.position]
+        self.frame.slots[bound.slots[call.output]] = value
         self.position += 1
         return None
 
@@ -301,13 +394,7 @@ class Cursor:
         return self.run.reach_caller(self, task)
 
 
-def _failed_at(error: BaseException, entry: int) -> int:
-    step = error.__traceback__.tb_next if error.__traceback__ else None
-    position = failed_position(step) if step else None
-    return entry if position is None else position
-
-
-#: The tasks that steps leave to the cursor. A stream's end counts as a Return.
+#: A stream's end counts as a Return.
 _CURSOR_TASKS: dict[type, Any] = {
     type(None): Cursor._return,
     tasks.Return: Cursor._return,
