@@ -1,29 +1,110 @@
-"""Where a stream may enter native code."""
+"""Where a stream enters native code, and whether that pays.
 
+Results must not depend on earlier calls. So an op whose native form rounds differently always has
+a gate, and runs natively whenever its operands' types allow. Every other op gives NumPy's very
+bits, and is run by whichever processor has proved quicker.
+"""
+
+import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from anabranch.native.notes import Note
+from anabranch.native.survey import Survey
 from anabranch.program.bound import BoundStream
+from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
+
+if TYPE_CHECKING:
+    from anabranch.native.region import Probe
 
 Step = Callable[[list[Any], Any], int]
 
-
-class Note(NamedTuple):
-    """Which processor a task got when it was last specialised, and its types or the reason."""
-
-    native: bool
-    text: str
+#: For tests: compile whatever can be compiled, however little it gains.
+EAGER = False
 
 
 class Gates:
+    """A step's code is a position, plus `bypass` for Python or twice that for one task alone."""
+
     def __init__(
-        self, stream: BoundStream, steps: dict[int, Step], moved: Callable[[int], None]
+        self,
+        stream: BoundStream,
+        steps: dict[int, Step],
+        moved: Callable[[int], None],
+        probe: "Probe | None" = None,
     ) -> None:
-        self.positions: set[int] = set()
+        self.stream = stream
+        self.survey = Survey(stream)
+        self.steps = steps
+        self.probe = probe
+        self.bypass = len(stream.tasks) + 1
         self.notes: dict[int, Note] = {}
+        self.lock = threading.RLock()
+        self._moved = moved
+        self._closed: set[int] = set()
+        self._gates: dict[int, Any] = {}
+        self.positions = {*stream.flow.loops, *filter(self.rounds, range(len(stream.tasks)))}
+        for position in range(len(stream.tasks)):
+            if position == 0 or not self._may_be_native(position - 1):
+                self.positions.update(self._start_after(position))
+
+    def rounds(self, position: int) -> bool:
+        task = self.stream.tasks[position] if position < len(self.stream.tasks) else None
+        return isinstance(task, Kernel) and self.stream.function.code.op(task.op).rounds
+
+    def _may_be_native(self, position: int) -> bool:
+        task = self.stream.tasks[position]
+        if isinstance(task, Kernel):
+            return self.stream.function.code.op(task.op).rule is not None
+        return isinstance(task, Identity | Free | LabelSet | LabelGoto | LabelSwitch)
+
+    def _start_after(self, position: int) -> list[int]:
+        """The first task from here, if there may be enough native work from there on."""
+        tasks = self.stream.tasks
+        while position < len(tasks) and isinstance(tasks[position], Free):
+            position += 1
+        for ahead in range(position, len(tasks)):
+            task = tasks[ahead]
+            if not self._may_be_native(ahead):
+                break
+            if isinstance(task, LabelSet | LabelGoto | LabelSwitch) or (
+                isinstance(task, Kernel)
+                and self.stream.function.code.op(task.op).rule not in _SLIGHT
+            ):
+                return [position]
+        return []
+
+    def open_after(self, position: int) -> None:
+        """Python had to run the task before this position."""
+        for start in self._start_after(position):
+            if start not in self.positions and start not in self._closed:
+                self.positions.add(start)
+                self._moved(start)
+
+    def close(self, position: int) -> None:
+        self._closed.add(position)
+        self.positions.discard(position)
+        self._moved(position)
+
+    def step(self, code: int) -> Step | None:
+        """The step for a code, unless that is Python's."""
+        from anabranch.native.gate import Gate
+
+        position, single = code % self.bypass, code >= 2 * self.bypass
+        if not (single or code in self.positions):
+            return None
+        if code not in self._gates:
+            self._gates[code] = Gate(self, position, single)
+        return self._gates[code].step  # type: ignore[no-any-return]
 
     def warm(self, slots: list[Any]) -> None:
         """Compile the stream's start for such a frame, running none of the user's code."""
+        if self.step(0):
+            self._gates[0].warm(slots)
 
-    def step(self, code: int) -> Step | None:
-        return None
+
+#: Rules that do next to nothing, and so never make a region worth entering.
+_SLIGHT = frozenset(
+    {"identity", "global", "getattr", "tuple", "list", "slice", "range", "is", "check_bound"}
+    | {"isinstance", "describe", "len", "iter"}
+)

@@ -71,6 +71,8 @@ function("roll", rule="roll")
 function("diff", VIEW, rule="diff")
 both("take", rule="take")
 function("pad", rule="pad")
+both("nonzero", rule="nonzero")
+function("flatnonzero", rule="nonzero")
 both("reshape", VIEW, rule="reshape")
 both("ravel", VIEW, rule="ravel")
 method("flatten", rule="ravel")
@@ -85,7 +87,7 @@ attribute("shape ndim size dtype", rule="describe")
 function("shape ndim size", rule="describe")
 function("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast")
 
-both("argsort argpartition cumprod searchsorted nonzero repeat", heavy=True)
+both("argsort argpartition cumprod searchsorted repeat", heavy=True)
 function(
     """sort partition lexsort unique median percentile quantile nanmedian nanpercentile convolve
     correlate interp histogram histogram2d bincount digitize cov corrcoef tensordot inner vdot kron
@@ -100,7 +102,7 @@ function("einsum linalg.matrix_power", VIEW, heavy=True)
 both("trace compress choose")
 function(
     """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
-    column_stack dstack delete insert flatnonzero argwhere take_along_axis select cross ptp angle
+    column_stack dstack delete insert argwhere take_along_axis select cross ptp angle
     sinc isclose allclose array_equal unravel_index ravel_multi_index hanning hamming blackman
     kaiser vander resize result_type finfo iinfo isscalar issubdtype broadcast_shapes dtype
     fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift packbits unpackbits"""

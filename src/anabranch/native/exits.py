@@ -1,0 +1,97 @@
+"""Leaving a region: native code spills what it changed, and a line of Python puts it in the slots."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from anabranch.native import capi, structs
+from anabranch.native.inputs import SCALAR_KINDS, Inputs
+from anabranch.native.ir import I64, WORD, Fn, Val
+from anabranch.native.segment import Checkpoint
+from anabranch.native.values import (
+    PYTHON_TYPES,
+    Array,
+    Const,
+    Cursor,
+    Entry,
+    Group,
+    Items,
+    Scalar,
+    Value,
+)
+
+
+def resume_iterator(source: Any, index: int) -> Any:
+    iterator = iter(source)
+    iterator.__setstate__(index)
+    return iterator
+
+
+@dataclass
+class Exit:
+    block: str
+    checkpoint: Checkpoint
+    #: "bail" after a failed check, "poll", "decline" at a task for Python, or "leave".
+    why: str
+    #: After a declined task, where native code might take over again.
+    reopen: int | None = None
+    table: list[int] = field(default_factory=lambda: [0])
+    #: Slot numbers, and the Python expressions over `s` and the boxed results `r` that they get.
+    writes: dict[int, str] = field(default_factory=dict)
+
+
+class ExitWriter:
+    def __init__(self, fn: Fn, inputs: Inputs, exit: Exit, words: Val) -> None:
+        self.fn, self.inputs, self.exit, self.words = fn, inputs, exit, words
+        self.used = 0
+        self._boxed: dict[Any, str] = {}
+
+    def write(self, numbers: dict[str, int]) -> None:
+        for slot, value in self.exit.checkpoint.slots.items():
+            if not (isinstance(value, Entry) and value.slot == numbers[slot]):
+                self.exit.writes[numbers[slot]] = self._expression(value)
+
+    def _expression(self, value: Value) -> str:
+        match value:
+            case Entry():
+                return value.path
+            case Items():
+                return value.entry.path
+            case Const():
+                return self.inputs.bind(value.value)
+            case Cursor():
+                index = self._expression(Scalar(I64, value.index, True))
+                return f"{self.inputs.bind(resume_iterator)}({self._expression(value.source)}, {index})"
+            case Group():
+                items = "".join(f"{self._expression(item)}, " for item in value.items)
+                literal = {tuple: f"({items})", list: f"[{items}]"}
+                return literal.get(value.kind) or f"{value.kind.__name__}({items})"
+            case Scalar(weak=True) if value.is_constant:
+                return self.inputs.bind(value.value)
+        if value not in self._boxed:
+            assert isinstance(value, Scalar | Array)
+            self._spill(value)
+            self.exit.table[0] += 1
+            self._boxed[value] = f"r[{self.exit.table[0]}]"
+        return self._boxed[value]
+
+    def _spill(self, value: Scalar | Array) -> None:
+        fn, dtype = self.fn, value.dtype
+        if isinstance(value, Scalar):
+            kind, flags = scalar_kind(value), 0
+            words = [_flag(value.weak), fn.value(value.value, dtype)]
+        else:
+            kind, flags = structs.ARRAY, capi.WRITEABLE * value.writeable
+            words = [value.record, value.data, _flag(value.whole), *value.shape, *value.strides]
+        self.inputs.bind(dtype)
+        self.exit.table += (kind, id(dtype), len(value.shape), flags, dtype.itemsize)
+        for word in words:
+            fn.store(word, self.words, WORD * self.used)
+            self.used += 1
+
+
+def scalar_kind(value: Scalar) -> int:
+    return SCALAR_KINDS.get(PYTHON_TYPES.get(value.dtype, object), structs.NUMPY_SCALAR)
+
+
+def _flag(flag: Any) -> Any:
+    return flag.cast(I64) if isinstance(flag, Val) else int(flag)

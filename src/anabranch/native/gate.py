@@ -1,0 +1,139 @@
+"""One gate: the variants of the region behind it, one for each mix of types."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anabranch.gil import compiling
+from anabranch.native import gates as policy
+from anabranch.native.exits import Exit
+from anabranch.native.inputs import Extents
+from anabranch.native.region import Region, Request, rehearse
+from anabranch.native.variant import Variant, errors_are_quiet
+from anabranch.program.tasks import Free, Kernel
+
+if TYPE_CHECKING:
+    from anabranch.native.gates import Gates
+
+_MOST_VARIANTS = 24
+#: Visits after which a region with no loop and no large array is compiled, or given up.
+_PATIENCE = 32
+_LARGE = 1 << 15
+
+
+class Gate:
+    def __init__(self, gates: "Gates", position: int, single: bool) -> None:
+        self.gates = gates
+        self.position = position
+        self.single = single
+        self.code = position + 2 * gates.bypass * single
+        self.python = position + gates.bypass
+        self.required = gates.rounds(position)
+        self._variants: list[Variant] = []
+        self._extents = Extents()
+        self._visits = 0
+        self._skips = 0
+
+    def step(self, slots: list[Any], cursor: Any, tried: Variant | None = None) -> int:
+        """Enter by the variant that fits, which then takes this step's place."""
+        if not errors_are_quiet():
+            return self.python
+        seen = self._variants
+        for variant in seen:
+            if variant is not tried and (code := variant.attempt(slots, cursor)) is not None:
+                if self.code in self.gates.steps:
+                    self.gates.steps[self.code] = variant.step
+                return code
+        self._visits += 1
+        if self._skips and self._visits % _PATIENCE:
+            return self.python
+        with compiling(), self.gates.lock:
+            variant = self._specialise(slots) if self._variants is seen else None
+        if variant is None:
+            return self.python if self._variants is seen else self.code
+        # A variant misses its own sample only if another thread has just rebound an attribute.
+        code = variant.attempt(slots, cursor)
+        return self.python if code is None else code
+
+    def warm(self, slots: list[Any]) -> None:
+        with self.gates.lock:
+            if not any(variant.fits(slots) for variant in self._variants):
+                self._specialise(slots)
+
+    def _specialise(self, slots: list[Any]) -> Variant | None:
+        gates = self.gates
+        request = Request(
+            gates.survey, self.position, slots, self._extents, self.single, gates.probe
+        )
+        region = rehearse(request)
+        gates.notes.update((at, note) for at, note in region.notes.items() if not note.native)
+        stuck = not any(note.native for note in region.notes.values()) and not region.has_loop
+        if not stuck and self._pays(region):
+            region, self._skips = region.for_real(), 0
+            gates.notes.update(region.notes)
+            variant = Variant(self, region, native=True)
+        else:
+            for exit in region.exits:
+                if exit.why == "decline":
+                    self.reopen(exit, slots)
+            if not self.required:
+                self._skips += 1
+                if self._skips > 1 and not self._variants:
+                    gates.close(self.position)
+                return None
+            variant = Variant(self, region, native=False)
+        self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
+        return variant
+
+    def _pays(self, region: Region) -> bool:
+        if policy.EAGER or region.has_loop or region.rounds:
+            return True
+        large = region.code.has_long_work and region.inputs.largest >= _LARGE
+        return large or (self._skips > 0 and region.gain > self.crossing_cost(region))
+
+    @staticmethod
+    def crossing_cost(region: Region) -> int:
+        """Nanoseconds to enter and leave, roughly."""
+        inputs = region.inputs
+        return 250 + 15 * inputs.count + 60 * (len(inputs.extras) + len(inputs.guards))
+
+    def give_up(self) -> int:
+        """Crossing has cost more than it saved."""
+        if self.required:
+            self.gates.steps[self.code] = lambda slots, cursor: (
+                self.position + 2 * self.gates.bypass
+            )
+        else:
+            self.gates.close(self.position)
+        return self.code
+
+    def resume(self, exit: Exit) -> int:
+        """The code of the step that takes over at an exit."""
+        gates, position = self.gates, exit.checkpoint.position
+        if exit.why == "bail" and gates.rounds(position) and not self.single:
+            # The check that failed may have been a later task's.
+            return position + 2 * gates.bypass
+        if exit.why in ("bail", "decline"):
+            return position + gates.bypass
+        return position
+
+    def reopen(self, exit: Exit, slots: list[Any]) -> None:
+        """Try native code again after a declined task, and after all that is bound to share its fate."""
+        stream, position = self.gates.stream, exit.checkpoint.position
+        task, numbers = stream.tasks[position], stream.function.slots
+        exotic = {slot for slot in task.reads if _is_exotic(slots[numbers[slot]])}
+        while exotic and position + 1 < len(stream.tasks):
+            exotic.update(task.writes)
+            task = stream.tasks[position + 1]
+            if not (
+                isinstance(task, Free) or (isinstance(task, Kernel) and exotic & {*task.reads})
+            ):
+                break
+            position += 1
+        self.gates.open_after(position + 1)
+
+
+def _is_exotic(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind not in "biuf" or value.dtype.char in "eg"
+    return type(value) is complex

@@ -1,0 +1,236 @@
+"""Reading and writing by index: single items, views, index arrays and masks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch.native.ir import BOOL, I64, U64, Int
+from anabranch.native.rules import elementwise, objects, reductions, scalars, views
+from anabranch.native.rules.dtypes import as_value, convert, numeric, tensor
+from anabranch.native.rules.registry import rule
+from anabranch.native.segment import Segment, same_view
+from anabranch.native.values import (
+    NONE,
+    Array,
+    Const,
+    Decline,
+    Gather,
+    Group,
+    Lazy,
+    Numeric,
+    Scalar,
+    Value,
+    settled,
+    size_of,
+)
+from anabranch.ops import Op
+
+_WHOLE = Group(slice, (NONE,) * 3)
+
+
+def _keys(code: Segment, key: Value) -> list[Value]:
+    keys = key.items if isinstance(key, Group) and key.kind is tuple else (key,)
+    if any(isinstance(each, Array | Lazy) and not each.shape for each in keys):
+        raise Decline("an index array with no axes")
+    return list(keys)
+
+
+def _is_item(array: Array, keys: Sequence[Value]) -> bool:
+    return len(keys) == len(array.shape) and all(isinstance(key, Scalar) for key in keys)
+
+
+def _is_fancy(keys: Sequence[Value]) -> bool:
+    return any(isinstance(key, Array | Lazy) for key in keys)
+
+
+def _is_mask(key: Value) -> bool:
+    return isinstance(key, Array | Lazy) and key.dtype == BOOL
+
+
+@rule("getitem")
+def getitem(code: Segment, op: Op, container: Value, key: Value, /) -> Value:
+    if not isinstance(container, Array | Lazy):
+        return objects.item_of(code, container, key)
+    array, keys = code.force(container), _keys(code, key)
+    if _is_fancy(keys):
+        window, offsets = _select(code, array, keys)
+        return Gather(array.dtype, window.shape, _unused, [window, offsets], 30, source=array)
+    view = views.basic_index(code, array, keys)
+    if _is_item(array, keys):
+        return Scalar(array.dtype, code.fn.load(view.data, 0, array.dtype))
+    return view
+
+
+def _unused(*operands: Any) -> None:
+    """A gather is a load, which the nest writes itself."""
+
+
+@rule("take")
+def _take(code: Segment, op: Op, a: Value, /, indices: Value, axis: Value = NONE) -> Value:
+    rank = len(tensor(a).shape)
+    if (
+        _is_mask(indices)
+        or isinstance(indices, Group | Const)
+        or (views.is_none(axis) and rank != 1)
+    ):
+        raise Decline("an unusual take")
+    at = 0 if views.is_none(axis) else views.axis_of(axis, rank)
+    array = code.force(a)
+    keys = [*[_WHOLE] * at, numeric(code, settled(indices))]
+    if _is_fancy(keys):
+        window, offsets = _select(code, array, keys, any_layout=True)
+        return Gather(array.dtype, window.shape, _unused, [window, offsets], 30, source=array)
+    taken = getitem(code, op, array, Group(tuple, tuple(keys)))
+    return code.copy(taken) if isinstance(taken, Array) else taken
+
+
+def _select(
+    code: Segment, array: Array, keys: Sequence[Value], any_layout: bool = False
+) -> tuple[Array, Lazy]:
+    """The items that index arrays pick: a view of the first, and each one's offset from it."""
+    checked = not _is_mask(keys[0])
+    if not checked:
+        mask = tensor(keys[0])
+        code.check(len(mask.shape) <= len(array.shape), "too many indices")
+        for own, wanted in zip(mask.shape, array.shape, strict=False):
+            code.same(own, wanted)
+        if len(mask.shape) > 1:
+            if not array.contiguous or len(keys) > 1:
+                raise Decline("a mask of several axes on a strided array")
+            array = array.view((size_of(mask.shape), *array.shape[len(mask.shape) :]), None)
+        keys = [flat_nonzero(code, mask), *keys[1:]]
+    keys = views.expand_key(keys, len(array.shape))
+    picked = [at for at, key in enumerate(keys) if isinstance(key, Array | Lazy | Scalar)]
+    first, count = picked[0], len(picked)
+    if any(map(views.is_none, keys)) or picked[-1] - first >= count or (first and not any_layout):
+        # NumPy lays such results out in an order of its own.
+        raise Decline("index arrays that do not come first")
+    rest = views.basic_index(
+        code, array, [_WHOLE if at in picked else k for at, k in enumerate(keys)]
+    )
+    if not any_layout:
+        elementwise.require_c_order([rest])
+    indices = [
+        _valid(code, keys[at], array.shape[at]) if checked or at else code.force(keys[at])
+        for at in picked
+    ]
+    shape = elementwise.broadcast(code, [index.shape for index in indices])
+    after = len(keys) - first - count
+    spread = [
+        views.pick_axes(index, [*range(len(index.shape)), *[None] * after])
+        if isinstance(index, Array)
+        else index
+        for index in indices
+    ]
+    sizes = [Scalar(I64, n) for at in picked for n in (array.shape[at], array.strides[at])]
+
+    def offset(emit: Any, *items: Any) -> Any:
+        total = 0
+        for index, extent, stride in zip(
+            items, items[count::2], items[count + 1 :: 2], strict=False
+        ):
+            index = index.cast(I64)
+            total = total + emit.select(index < 0, index + extent, index) * stride
+        return total
+
+    window = rest.view(
+        (*rest.shape[:first], *shape, *rest.shape[first + count :]),
+        (*rest.strides[:first], *[0] * len(shape), *rest.strides[first + count :]),
+    )
+    code.check_size(window.shape)
+    return window, Lazy(I64, window.shape, offset, [*spread, *sizes])
+
+
+def _valid(code: Segment, key: Value, extent: Int) -> Array | Scalar:
+    """An index, checked to be within an axis."""
+    if isinstance(key, Scalar):
+        return Scalar(I64, views.wrap_index(code, scalars.index_of(code, key), extent))
+    index = code.force(key)
+    if index.dtype.kind not in "iu" or index.dtype == U64:
+        raise Decline(f"an index array of {index.dtype}")
+    elementwise.require_c_order([index])
+
+    def outside(emit: Any, item: Any, size: Any) -> Any:
+        return (item.cast(I64) >= size) | (item.cast(I64) < -size)
+
+    strays = Lazy(BOOL, index.shape, outside, [index, Scalar(I64, extent)])
+    code.check(~reductions.total(code, "any", strays, BOOL, last=False))
+    return index
+
+
+def flat_nonzero(code: Segment, value: Value) -> Array:
+    fn, mask = code.fn, code.contiguous(value)
+    size = size_of(mask.shape)
+    count = reductions.total(code, "sum", elementwise.cast(code, mask, BOOL), I64, last=False)
+    found = code.allocate(I64, (count,))
+    code.work_here(size // 2)
+    position, filled = fn.var(0), fn.var(0)
+    # With no branch on the mask: each position is written, and kept only if it is set.
+    with fn.loop() as only_while:
+        only_while((filled.value < count) & (position.value < size))
+        fn.store(position.value, found.data, filled.value * I64.itemsize)
+        item = fn.load(mask.data, position.value * mask.dtype.itemsize, mask.dtype)
+        filled.value += item.cast(BOOL).cast(I64)
+        position.value += 1
+    # Fewer are found only if another thread has just changed the mask.
+    code.check(filled.value.eq(count))
+    return found
+
+
+@rule("nonzero")
+def nonzero(code: Segment, op: Op, a: Value, /) -> Value:
+    if op.variant == "flatnonzero":
+        return flat_nonzero(code, tensor(a))
+    if len(tensor(a).shape) != 1:
+        raise Decline("the positions in an array of several axes")
+    return Group(tuple, (flat_nonzero(code, a),))
+
+
+@rule("setitem")
+def _setitem(code: Segment, op: Op, container: Value, key: Value, value: Value, /) -> Value:
+    if not isinstance(container, Array | Lazy):
+        return objects.set_item(code, container, key, value)
+    array, keys = code.force(container), _keys(code, key)
+    code.check(array.writeable, "a read-only array")
+    value = numeric(code, settled(value))
+    if _is_fancy(keys):
+        _scatter(code, array, keys, value)
+    elif _is_item(array, keys):
+        code.flush()
+        item = as_value(code, convert(code, scalars.scalar(value), array.dtype))
+        code.fn.store(item, views.basic_index(code, array, keys).data)
+        code.acted = True
+    else:
+        target = views.basic_index(code, array, keys)
+        # `a[i] += x` has already written through the view that it now assigns.
+        if not (isinstance(value, Array) and same_view(value, target)):
+            elementwise.assign(code, target, value)
+    return NONE
+
+
+def _scatter(code: Segment, array: Array, keys: Sequence[Value], value: Numeric) -> None:
+    mask = keys[0]
+    covers = len(keys) == 1 and _is_mask(mask) and len(tensor(mask).shape) == len(array.shape)
+    if covers and isinstance(value, Scalar):
+        for own, wanted in zip(tensor(mask).shape, array.shape, strict=True):
+            code.same(own, wanted)
+        operands = [settled(mask), convert(code, value, array.dtype), array]
+        chosen = Lazy(array.dtype, array.shape, lambda emit, *items: emit.select(*items), operands)
+        return code.store(array, chosen)
+    code.flush()
+    window, offsets = _select(code, array, keys)
+    if len(window.shape) > 2 or len(value.shape) > len(window.shape):
+        raise Decline("a scatter over several axes")
+    elementwise.check_fits(code, value.shape, window.shape)
+    # Both are computed first, since either may be read from the array that is written.
+    items = elementwise.cast(code, settled(value), array.dtype)
+    places = code.force(offsets)
+    source = items if isinstance(items, Scalar) else code.force(code.copy(items))
+    code.work_here(size_of(window.shape))
+    with code.each_item(window.shape) as address_in:
+        fn = code.fn
+        if isinstance(source, Scalar):
+            item = as_value(code, source)
+        else:
+            item = fn.load(address_in(source), 0, array.dtype)
+        fn.store(item, address_in(window), fn.load(address_in(places)))
+    return None

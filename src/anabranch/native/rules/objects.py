@@ -1,0 +1,289 @@
+"""Python's own objects: tuples, lists of numbers, iterators, globals and attributes."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.native import capi, structs
+from anabranch.native.exits import scalar_kind
+from anabranch.native.inputs import SCALAR_KINDS
+from anabranch.native.ir import I64, Int, Val, ceil_div, equal, negate
+from anabranch.native.rules import scalars, views
+from anabranch.native.rules.dtypes import Ambiguous, as_value, tensor
+from anabranch.native.rules.registry import rule
+from anabranch.native.segment import Segment
+from anabranch.native.values import (
+    DTYPES,
+    NONE,
+    PYTHON_DTYPES,
+    PYTHON_TYPES,
+    Array,
+    Const,
+    Cursor,
+    Decline,
+    Entry,
+    Group,
+    Items,
+    Lazy,
+    Scalar,
+    Value,
+    describe,
+    integer,
+    size_of,
+    static,
+    truth,
+)
+from anabranch.ops import UNBOUND, Op
+
+
+def unpack(code: Segment, value: Value, count: int) -> list[Value]:
+    """A kernel's result, as its outputs take it."""
+    if count < 2:
+        return [value] * count
+    if isinstance(value, Group) and value.kind in (tuple, list) and len(value.items) == count:
+        return list(value.items)
+    if code.acted or not tensor(value).shape:
+        raise Decline("a result that cannot be unpacked")
+    array = code.force(value)
+    code.same(array.shape[0], count)
+    return [_row(code, array, array.strides[0] * number) for number in range(count)]
+
+
+def _row(code: Segment, array: Array, offset: Int, exists: Int = True) -> Value:
+    if len(array.shape) > 1:
+        return array.view(
+            array.shape[1:], array.strides[1:], offset, array.order and array.order[1:]
+        )
+    address = code.fn.select(exists, array.data + offset, code.spill)
+    return Scalar(array.dtype, code.fn.load(address, 0, array.dtype))
+
+
+def item_of(code: Segment, container: Value, key: Value) -> Value:
+    if isinstance(container, Items):
+        return _list_item(code, container, scalars.index_of(code, key))
+    if isinstance(container, Group) and container.kind is tuple:
+        if isinstance(key, Group) and key.kind is slice:
+            where: Any = slice(*map(static, key.items))
+        else:
+            where = static(scalars.scalar(key))
+        try:
+            found = container.items[where]
+        except (IndexError, TypeError, ValueError):
+            raise Decline("an invalid index") from None
+        return Group(tuple, found) if isinstance(found, tuple) else found  # type: ignore[no-any-return]
+    if isinstance(container, Entry) and type(container.sample) is dict:
+        name = static(key)
+        if type(name) in (str, int) and name in container.sample:
+            path = f"{container.path}[{code.inputs.bind(name)}]"
+            return code.inputs.hoist(path, container.sample[name])
+    raise Decline(f"an item of a {describe(container)}")
+
+
+def _list_item(code: Segment, items: Items, index: Int, exists: Int = True) -> Scalar:
+    """The type is a guess from the list as it is now, which each read then checks."""
+    sample = items.entry.sample[-1:] if index == -1 else items.entry.sample[:1]
+    kind = type(sample[0]) if sample else None
+    if kind not in PYTHON_DTYPES and kind not in DTYPES:
+        raise Decline("a list that is not of numbers")
+    fn, dtype = code.fn, PYTHON_DTYPES.get(kind) or DTYPES[kind]
+    expected = (
+        SCALAR_KINDS.get(kind, structs.NUMPY_SCALAR),
+        capi.address_of(fn, f"{kind.__module__}.{kind.__name__}", kind),
+    )
+    found = fn.call("ab_list_get", I64, code.context, items.address, index, *expected, code.spill)
+    code.check(found.ne(0) | negate(exists))
+    return Scalar(dtype, fn.load(code.spill, 0, dtype), kind in PYTHON_DTYPES)
+
+
+def _put(code: Segment, container: Value, index: Int | None, value: Value) -> Value:
+    if not isinstance(container, Items):
+        raise Decline(f"a change to a {describe(container)}")
+    fn, number = code.fn, scalars.scalar(value)
+    code.flush()
+    fn.store(as_value(code, number), code.spill)
+    weak = number.weak.cast(I64) if isinstance(number.weak, Val) else int(number.weak)
+    boxed = scalar_kind(number), capi.dtype_address(fn, number.dtype), weak, code.spill
+    where = (1, 0) if index is None else (0, index)
+    code.check(fn.call("ab_list_put", I64, code.context, container.address, *where, *boxed).ne(0))
+    code.acted = True
+    return NONE
+
+
+def set_item(code: Segment, container: Value, key: Value, value: Value) -> Value:
+    return _put(code, container, scalars.index_of(code, key), value)
+
+
+@rule("append")
+def _append(code: Segment, op: Op, container: Value, value: Value, /) -> Value:
+    return _put(code, container, None, value)
+
+
+@rule("identity")
+def _identity(code: Segment, op: Op, value: Value, /) -> Value:
+    return value
+
+
+@rule("tuple")
+def _tuple(code: Segment, op: Op, /, *items: Value) -> Value:
+    if len(items) > 64 or any(isinstance(item, Group) and _depth(item) > 4 for item in items):
+        raise Decline("a large tuple")
+    return Group(list if op.rule == "list" else tuple, items)
+
+
+rule("list")(_tuple)
+
+
+def _depth(group: Group) -> int:
+    return 1 + max((_depth(item) for item in group.items if isinstance(item, Group)), default=0)
+
+
+@rule("slice")
+def _slice(code: Segment, op: Op, first: Value, /, *rest: Value) -> Value:
+    code.check(len(rest) < 3, "too many arguments")
+    return Group(slice, (first, *rest, NONE)[:3] if rest else (NONE, first, NONE))
+
+
+@rule("range")
+def _range(code: Segment, op: Op, first: Value, /, *rest: Value) -> Value:
+    code.check(len(rest) < 3, "too many arguments")
+    bounds = [scalars.index_of(code, bound) for bound in (first, *rest)]
+    start, stop, step = [*bounds, 1][:3] if rest else (0, bounds[0], 1)
+    code.check(negate(equal(step, 0)), "a zero step")
+    return Group(range, (integer(start), integer(stop), integer(step)))
+
+
+@rule("len")
+def length(code: Segment, op: Op | None, value: Value, /) -> Scalar:
+    fn = code.fn
+    if isinstance(value, Items):
+        return integer(fn.call("ab_list_length", I64, code.context, value.address))
+    if isinstance(value, Group) and value.kind is range:
+        start, stop, step = (scalars.index_of(code, item) for item in value.items)
+        for bound in (start, stop, step):
+            code.check((bound > -(1 << 60)) & (bound < 1 << 60), "a very long range")
+        span = fn.select(step > 0, stop - start, start - stop)
+        return integer(ceil_div(fn.maximum(span, 0), fn.maximum(step, -step)))
+    if isinstance(value, Group) and value.kind is tuple:
+        return integer(len(value.items))
+    code.check(len(tensor(value).shape) > 0, "an array with no axes")
+    return integer(code.canonical(tensor(value).shape)[0])
+
+
+def _is_iterable(value: Value) -> bool:
+    if isinstance(value, Array | Lazy):
+        return bool(value.shape)
+    return isinstance(value, Items) or (isinstance(value, Group) and value.kind is range)
+
+
+@rule("iter")
+def _iter(code: Segment, op: Op, value: Value, /) -> Value:
+    if not _is_iterable(value):
+        raise Decline(f"a loop over a {describe(value)}")
+    return Cursor(code.force(value) if isinstance(value, Lazy) else value, 0)
+
+
+@rule("advance")
+def _advance(code: Segment, op: Op, cursor: Value, /) -> Value:
+    """Gives the iterator's next state, as well as the op's two results."""
+    if not (isinstance(cursor, Cursor) and _is_iterable(cursor.source)):
+        raise Decline("a loop over something other than an array, a range or a list")
+    source, index = cursor.source, cursor.index
+    more = index < length(code, None, source).value
+    if isinstance(source, Array):
+        item = _row(code, source, index * source.strides[0], more)
+    elif isinstance(source, Items):
+        item = _list_item(code, source, index, more)
+    else:
+        assert isinstance(source, Group)
+        start, _, step = (scalars.index_of(code, bound) for bound in source.items)
+        item = integer(start + index * step)
+    return Group(tuple, (Cursor(source, index + 1), truth(more), item))
+
+
+def _types_of(value: Value) -> set[type]:
+    match value:
+        case Scalar():
+            strong = {value.dtype.type} if value.weak is not True else set()
+            return strong | ({PYTHON_TYPES[value.dtype]} if value.weak is not False else set())
+        case Array() | Lazy():
+            return {np.ndarray}
+        case Group():
+            return {value.kind}
+        case Items():
+            return {list}
+        case Const():
+            return {type(value.value)}
+        case Entry():
+            return {type(value.sample)}
+    raise Decline("an iterator")
+
+
+@rule("is")
+def _is(code: Segment, op: Op, x: Value, y: Value, /) -> Value:
+    if isinstance(x, Const) and isinstance(y, Const):
+        return truth((x.value is y.value) == op.variant)
+    if _types_of(x) & _types_of(y):
+        raise Decline("the identity of two objects of one type")
+    return truth(not op.variant)
+
+
+@rule("isinstance")
+def _isinstance(code: Segment, op: Op, value: Value, classes: Value, /) -> Value:
+    wanted = [static(item) for item in views.items_of(classes)]
+    if isinstance(value, Entry) or not all(type(each) is type for each in wanted):
+        raise Decline("a test that a class may answer for itself")
+    answers = {issubclass(kind, tuple(wanted)) for kind in _types_of(value)}
+    if len(answers) > 1:
+        raise Ambiguous
+    return truth(answers.pop())
+
+
+@rule("check_bound")
+def _check_bound(code: Segment, op: Op, value: Value, name: Value, /) -> Value:
+    code.check(not (isinstance(value, Const) and value.value is UNBOUND), "an unbound variable")
+    return NONE
+
+
+@rule("global")
+def _global(code: Segment, op: Op, namespace: Value, name: Value, /) -> Value:
+    names, key, bind = static(namespace), static(name), code.inputs.bind
+    code.check(type(names) is dict and key in names, "a global that is not defined")
+    return code.inputs.hoist(f"{bind(names)}[{bind(key)}]", names[key])
+
+
+@rule("getattr")
+def _getattr(code: Segment, op: Op, owner: Value, name: Value, /) -> Value:
+    code.check(type(static(name)) is str, "a name that is not text")
+    return code.inputs.attribute(owner, static(name))
+
+
+@rule("expect")
+def _expect(
+    code: Segment, op: Op, value: Value, name: Value, dtype: Value, shape: Value, /
+) -> Value:
+    if isinstance(value, Scalar) and not static(shape) and value.dtype == static(dtype):
+        return Lazy(value.dtype, (), lambda emit, x: x, [value], 0)
+    array, declared = tensor(value), static(shape)
+    fits = array.dtype == static(dtype) and (declared is None or len(declared) == len(array.shape))
+    code.check(fits, "an input that has to be converted")
+    for extent, wanted in zip(array.shape, declared or (), strict=False):
+        if isinstance(wanted, int):
+            code.same(extent, wanted)
+    return array
+
+
+@rule("worth_forking")
+def _worth_forking(code: Segment, op: Op, threshold: Value, /, *values: Value) -> Value:
+    def sizes(value: Value) -> list[Int]:
+        if isinstance(value, Group) and value.kind in (tuple, slice):
+            return [size for item in value.items for size in sizes(item)]
+        return (
+            []
+            if isinstance(value, Scalar) or views.is_none(value)
+            else [size_of(tensor(value).shape)]
+        )
+
+    large: Int = False
+    for size in sizes(Group(tuple, values)):
+        large = large | (size >= static(threshold))
+    return truth(large)

@@ -1,0 +1,70 @@
+"""Matrix products. Which kernel runs follows from the operands' ranks and layouts alone."""
+
+from dataclasses import replace
+
+from anabranch.native import gemm
+from anabranch.native.ir import F64, Val
+from anabranch.native.rules import elementwise, reductions, views
+from anabranch.native.rules.dtypes import common_dtype, tensor
+from anabranch.native.rules.registry import rule
+from anabranch.native.segment import Segment
+from anabranch.native.values import Array, Decline, Scalar, Value, settled, size_of
+from anabranch.ops import Op
+
+#: Larger products go to BLAS, which is tuned for them on every machine.
+_MOST_MULTIPLICATIONS = 2.0**30
+
+
+def _with_unit_stride(code: Segment, array: Array) -> Array:
+    adjacent = array.shape[-1] == 1 or array.strides[-1] == array.dtype.itemsize
+    return array if adjacent else code.contiguous(array)
+
+
+@rule("matmul")
+def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
+    a, b = tensor(left), tensor(right)
+    dtype, ranks = common_dtype([a, b]), (len(a.shape), len(b.shape))
+    if dtype.kind == "b" or not min(ranks) or (op.variant == "dot" and max(ranks) > 2):
+        raise Decline("an unusual product")
+    depth = code.same(a.shape[-1], b.shape[-min(ranks[1], 2)])
+    if ranks == (1, 1):
+        terms = elementwise.apply(code, "np.multiply", a, b)
+        return Scalar(dtype, reductions.total(code, "sum", terms, dtype))
+    batch = elementwise.broadcast(code, [a.shape[:-2], b.shape[:-2]])
+    shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
+    code.check((depth > 0) & (size_of(shape) > 0), "an empty product")
+    work = size_of([n.cast(F64) if isinstance(n, Val) else float(n) for n in (*shape, depth)])
+    code.check(work <= _MOST_MULTIPLICATIONS, "a product that is large enough for BLAS")
+    code.flush()
+    x, y = (code.force(elementwise.cast(code, settled(each), dtype)) for each in (a, b))
+    for each in (x, y):
+        outer = [r for r, n in zip((each.order or ())[:-2], each.shape, strict=False) if n != 1]
+        code.check(outer == sorted(outer), "a stack of matrices in an unusual order")
+    x = x if ranks[0] > 1 else views.pick_axes(x, [None, 0])
+    y = y if ranks[1] > 1 else views.pick_axes(y, [0, None])
+    if all(extent == 1 for extent in y.shape[:-2]) and x.contiguous:
+        # A stack of matrices times one matrix is one tall matrix times it.
+        x = x.view((size_of(x.shape[:-1]), depth), None)
+        y, batch = views.pick_axes(y, [-2, -1]), ()
+    result = code.allocate(dtype, shape)
+    if not batch and (x.shape[-2] == 1 or y.shape[-1] == 1):
+        # Read the matrix along its memory, whichever way round it is.
+        vector, matrix = (
+            (x, y) if x.shape[-2] == 1 else (views.pick_axes(y, [1, 0]), views.pick_axes(x, [1, 0]))
+        )
+        if matrix.order or matrix.shape[-1] == 1:
+            rows = _with_unit_stride(code, views.pick_axes(matrix, [1, 0]))
+            gemm.row_products(code, rows, _with_unit_stride(code, vector), result)
+            return result
+        x, y = vector, matrix
+    flat = replace(result, shape=(*batch, x.shape[-2], y.shape[-1]))
+    gemm.tiled_product(code, x, y, flat, depth)
+    return result
+
+
+@rule("outer")
+def _outer(code: Segment, op: Op, a: Value, b: Value, /) -> Value:
+    if len(tensor(a).shape) != 1 or len(tensor(b).shape) != 1:
+        raise Decline("operands that have to be flattened")
+    column = views.pick_axes(code.force(a), [0, None])
+    return elementwise.apply(code, "np.multiply", column, code.force(b))

@@ -1,0 +1,57 @@
+"""Facts about a stream's tasks that hold for every region in it."""
+
+from functools import cached_property
+
+from anabranch.program.bound import BoundStream
+from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
+
+_LIST_READERS = frozenset({"join", "array", "reshape", "fill", "pad", "transpose"})
+
+
+class Survey:
+    def __init__(self, stream: BoundStream) -> None:
+        self.stream = stream
+        self._changed: dict[int, frozenset[str]] = {}
+
+    def rule(self, position: int) -> str | None:
+        task = self.stream.tasks[position]
+        return self.stream.function.code.op(task.op).rule if isinstance(task, Kernel) else None
+
+    @cached_property
+    def iterators(self) -> frozenset[str]:
+        """The slots of loops' own iterators."""
+        tasks = enumerate(self.stream.tasks)
+        return frozenset(s for at, task in tasks if self.rule(at) == "iter" for s in task.writes)
+
+    @cached_property
+    def iterator_numbers(self) -> frozenset[int]:
+        return frozenset(self.stream.function.slots[slot] for slot in self.iterators)
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        """The slots that may be cleared only of arrays: all that no task clears outright."""
+        cleared = {slot for t in self.stream.tasks if isinstance(t, Free) for slot in t.slots}
+        cleared.update(
+            slot for t in self.stream.tasks if isinstance(t, Identity) for slot in t.moves
+        )
+        return frozenset(self.stream.function.slots.keys() - cleared)
+
+    def changed_in_loop(self, header: int) -> frozenset[str]:
+        if header not in self._changed:
+            tasks = self.stream.tasks[header : self.stream.flow.loops.get(header, header - 1) + 1]
+            advanced = {slot for task in tasks for slot in task.reads} & self.iterators
+            self._changed[header] = frozenset({s for task in tasks for s in task.writes} | advanced)
+        return self._changed[header]
+
+    def is_read_at_once(self, position: int) -> bool:
+        """Whether the list made here only goes into a function such as `np.concatenate`."""
+        tasks = self.stream.tasks
+        if not tasks[position].writes or (slot := tasks[position].writes[0]) in self.variables:
+            return False
+        for at in range(position + 1, min(position + 200, len(tasks))):
+            if isinstance(tasks[at], LabelSet | LabelGoto | LabelSwitch):
+                return False
+            if slot in tasks[at].reads:
+                rule = self.rule(at)
+                return rule in _LIST_READERS or (rule == "list" and self.is_read_at_once(at))
+        return False
