@@ -31,11 +31,11 @@ def errors_are_quiet() -> bool:
 
 
 def _take(cursor: Any, dtype: Any, *shape: int) -> Any:
-    return cursor.run.runtime.pool.take(dtype, *shape)
+    return cursor.run.pool.take(dtype, *shape)
 
 
 def _give(cursor: Any, arrays: list[Any]) -> None:
-    cursor.run.runtime.pool.give(arrays)
+    cursor.run.pool.give(arrays)
 
 
 _SOURCE = """
