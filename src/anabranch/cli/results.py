@@ -65,7 +65,7 @@ def save_parts(parts: dict[str, Any], path: Path) -> None:
     arrays = {name: _storable(name, value) for name, value in parts.items()}
     if path.suffix.lower() == ".npy" and len(arrays) == 1:
         with path.open("wb") as file:
-            np.save(file, *arrays.values(), allow_pickle=False)
+            np.save(file, next(iter(arrays.values())), allow_pickle=False)
     elif path.suffix.lower() == ".npy":
         raise Failure(
             f"the result has {len(arrays)} parts, and {path} can hold one: use a .npz file"

@@ -3,20 +3,25 @@
 import contextvars
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter_ns
 from typing import Any, cast
 
+from anabranch import gil
 from anabranch.program import tasks
-from anabranch.runtime.cursor import Cursor, Frame
+from anabranch.runtime.buffers import BufferPool
+from anabranch.runtime.cursor import Cursor
+from anabranch.runtime.frames import Frame, is_cancel
 from anabranch.runtime.loader import LoadedFunction
 from anabranch.runtime.pause import Pause
 from anabranch.runtime.run import Run
-from anabranch.runtime.traced_steps import TracedSteps, this_thread, traced_twin
-from anabranch.traces.records import SpanKind, State
+from anabranch.runtime.traced_native import MeteredPool, NativeReadings
+from anabranch.runtime.traced_steps import TracedSteps, Twin, traced_twin
+from anabranch.traces.recorder import SLOW, Recorder
+from anabranch.traces.recording import describe_error
+from anabranch.traces.records import Outcome, SpanKind, State
 from anabranch.traces.session import Collector
-
-#: A load that takes longer than this many nanoseconds had something to compile.
-_QUICKEST_COMPILE = 150_000
 
 _STATE_AFTER: dict[Pause, State] = {
     Pause.BLOCKED: "wait",
@@ -37,39 +42,74 @@ _SPAN_KINDS: dict[type, SpanKind] = {
 
 class TracedCursor(Cursor):
     run: "TracedRun"
+    recorder: Recorder
+    #: Steps call this after each kernel.
+    mark: Callable[..., Any]
+    #: Native code counts in this.
+    tally_words: Any
 
     def __init__(self, run: "TracedRun", number: int, context: contextvars.Context) -> None:
         super().__init__(run, number, context)
-        self._thread = 0
+        self._thread = self._burst_frame = 0
+        self._step_aside = gil.this_thread.step_aside
+        self._readings: NativeReadings | None = None
         #: When the wait or the host task that is under way began.
         self._held_since: int | None = None
         if number == 0:
-            self.record_at(0)
+            self.recorder = run.recording.recorder(0, 0)
             self.recorder.become("queued", run.recording.begin)
 
-    def record_at(self, depth: int) -> None:
-        self.recorder = self.run.recording.recorder(self.number, depth)
-        self.recorder.locate = self._locate
-        self.mark = self.recorder.marker()
+    def _equip(self, depth: int) -> None:
+        """Get ready to record, now that the program is known."""
+        twin = self.run.twin
+        recorder = self.recorder = self.run.recording.recorder(self.number, depth)
+        recorder.locate, self.mark = self._locate, recorder.marker()
+        if twin.notes:
+            recorder.native = recorder.native or NativeReadings(recorder, twin.ledger, twin.notes)
+            self._readings = cast(NativeReadings, recorder.native)
+            self.tally_words = self._readings.tally.words
+
+    def enter(self, frame: Frame) -> None:
+        if frame.caller is None:
+            self._equip(0)
+        super().enter(frame)
+        self.recorder.lap[0] = perf_counter_ns()
 
     def burst(self) -> Pause:
         if not hasattr(self, "recorder"):
-            self.record_at(self.frame.depth)
-        outer, this_thread.recorder = this_thread.recorder, self.recorder
-        self._thread = threading.get_ident()
-        self.recorder.become("run", perf_counter_ns())
+            self._equip(self.frame.depth)
+        recorder, thread = self.recorder, gil.this_thread
+        before = thread.step_aside
+        # Whatever compiles anything steps aside for it, which is how a trace gets to know.
+        self._step_aside = (
+            self.outer._step_aside if isinstance(self.outer, TracedCursor) else before
+        )
+        thread.step_aside = self._compiling
+        self._thread, self._burst_frame = threading.get_ident(), id(sys._getframe())
+        recorder.become("run", perf_counter_ns())
         try:
             pause = super().burst()
         finally:
-            this_thread.recorder, self._thread = outer, 0
-        asleep = self.number and pause is Pause.STOPPED
-        self.recorder.become(None if asleep else _STATE_AFTER.get(pause), perf_counter_ns())
+            thread.step_aside, self._thread = before, 0
+        state = _STATE_AFTER.get(pause)
+        if self.number and pause is not Pause.BLOCKED and pause is not Pause.YIELDED:
+            state = self._held_since = None
+        recorder.become(state, perf_counter_ns())
         return pause
 
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        with self.recorder.compiling(), self._step_aside():
+            yield
+
     def _refuel(self) -> Pause | None:
+        begin = perf_counter_ns()
         pause = super()._refuel()
         # Time spent handing the GIL over is not the next kernel's.
-        self.recorder.lap[0] = perf_counter_ns()
+        now = self.recorder.lap[0] = perf_counter_ns()
+        if now - begin > SLOW:
+            self.recorder.become("queued", begin)
+            self.recorder.become("run", now)
         return pause
 
     def _perform(self, task: Any) -> Pause | None:
@@ -110,18 +150,14 @@ class TracedCursor(Cursor):
         self._note_stop(error)
         super().fail(error)
 
-    def cancel(self, error: BaseException) -> None:
-        self._note_stop(error)
-        super().cancel(error)
-
     def _note_stop(self, error: BaseException) -> None:
         if self.frame is None or (task := self._task_now()) is None:
             return
         if self._held_since and self.pause is Pause.BLOCKED:
             self._release(self._site(), _SPAN_KINDS.get(type(task)), self._present_trips())
         # An error that is raised again, or handed on by a side stream, keeps its first place.
-        if self.run.last_error != id(error):
-            self.run.last_error, self.run.recording.stopped_at = id(error), self._site()
+        if self.run.last_error is not error:
+            self.run.last_error, self.run.recording.stopped_at = error, self._site()
 
     def _steps(self, frame: Frame) -> TracedSteps:
         return cast(TracedSteps, frame.function.streams[self.number])
@@ -147,42 +183,57 @@ class TracedCursor(Cursor):
         if frame is None:
             return None
         steps, running = self._steps(frame), sys._current_frames().get(self._thread)
-        while running and running.f_code is not TracedCursor.burst.__code__:
+        site = steps.first_site + position % steps.bypass
+        while running and id(running) != self._burst_frame:
             if (positions := running.f_globals.get("__positions__")) and running.f_lineno:
-                position = positions[running.f_lineno]
+                site = steps.first_site + positions[running.f_lineno]
+            elif running.f_code.co_filename == "<native region>" and self._readings:
+                site = self._readings.next_site() or site
             running = running.f_back
-        return steps.first_site + min(position % steps.bypass, steps.bypass - 2)
+        return min(site, steps.first_site + steps.bypass - 2)
 
 
 class TracedRun(Run):
-    cursor_type = TracedCursor
+    cursor_type = TracedCursor  # type: ignore[assignment]
+    twin: Twin
 
     def __init__(self, collector: Collector, owner: Any, *rest: Any) -> None:
         super().__init__(owner, *rest)
         self._collector = collector
         self.recording = collector.begin(str(getattr(owner, "__name__", "program")))
-        self.last_error = 0
+        self.pool = cast(BufferPool, MeteredPool(self.pool, self.recording.meter))
+        self.last_error: BaseException | None = None
 
     def start(self) -> tuple[LoadedFunction, tuple[Any, ...]]:
-        begin = perf_counter_ns()
-        try:
-            _, arguments = super().start()
-            self.program, listing = traced_twin(self.program, self.recording.hook is not None)
-        finally:
-            if perf_counter_ns() - begin > _QUICKEST_COMPILE:
-                self.recording.recorder(0, 0).compiled("the program", begin)
-        self.recording.set_listing(listing)
-        self.recording.recorder(0, 0).lap[0] = perf_counter_ns()
+        _, arguments = super().start()
+        self.twin = traced_twin(self.program, self.recording.hook is not None)
+        self.program = self.twin.program
+        self.recording.set_listing(self.twin.listing)
         return self.program.entry, arguments
 
     async def complete(self, cursor: Cursor) -> Any:
+        outcome: Outcome = "done"
+        text = ""
         try:
-            result = await super().complete(cursor)
+            return await super().complete(cursor)
         except BaseException as error:
-            self._collector.end(self.recording, error)
+            outcome, text = (
+                ("cancelled", "") if is_cancel(error) else ("failed", describe_error(error))
+            )
             raise
-        self._collector.end(self.recording, None)
-        return result
+        finally:
+            self.last_error = None
+            self._collector.end(self.recording, outcome, text)
+
+    def finish_here(self, cursor: Cursor, outer: Cursor | None = None) -> Any:
+        """A run inside a kernel has its own lines, so its time is taken out of that kernel's."""
+        if not isinstance(outer, TracedCursor):
+            return super().finish_here(cursor, outer)
+        began = perf_counter_ns()
+        try:
+            return super().finish_here(cursor, outer)
+        finally:
+            outer.recorder.lap[0] += perf_counter_ns() - began
 
     async def _serve(self, cursor: Cursor) -> None:
         assert isinstance(cursor, TracedCursor)

@@ -1,28 +1,23 @@
 """The traced twin of a loaded program: the same steps, with calls to a recorder written in."""
 
-import threading
 import weakref
 from collections.abc import Sequence
-from time import perf_counter_ns
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
+from anabranch.gil import compiling
+from anabranch.native.gates import Gates
+from anabranch.native.notes import Note
+from anabranch.native.tally import Ledger
 from anabranch.ops import Op
 from anabranch.program.bound import BoundFunction, BoundStream
-from anabranch.program.tasks import Identity, Kernel, LabelSet, LabelSwitch
+from anabranch.program.tasks import Free, Kernel, LabelSwitch, Task
 from anabranch.runtime.loader import LoadedProgram, Steps
 from anabranch.runtime.statements import Statements
 from anabranch.runtime.steps import Step, pick
 from anabranch.traces.recorder import Folded, Recorder
 from anabranch.traces.records import Listing
 from anabranch.traces.sites import first_sites, list_program
-
-
-class _ThisThread(threading.local):
-    #: The recorder of the burst that this thread is in.
-    recorder: Recorder | None = None
-
-
-this_thread = _ThisThread()
 
 
 class TracedStatements(Statements):
@@ -35,13 +30,17 @@ class TracedStatements(Statements):
         self._unmarked: int | None = None
         self.lines.append((2, "mark = run.mark; counts = run.recorder.counts"))
 
-    def label(self, position: int, task: LabelSet) -> None:
-        super().label(position, task)
-        self.line(f"counts[{self._first + position}] += 1")
-
-    def identity(self, position: int, task: Identity) -> None:
-        super().identity(position, task)
-        self.line(f"counts[{self._first + position}] += 1")
+    def distribute(self, position: int, task: Task) -> None:
+        self._unmarked = position
+        super().distribute(position, task)
+        if isinstance(task, Kernel):
+            if self._unmarked is not None:
+                # It was written as a statement, such as `x += y`, and not as an expression.
+                result = self.load(task.outputs[-1]) if task.outputs else "None"
+                self.line(self._mark(result, task.inputs), position)
+            self._makers.update(dict.fromkeys(task.outputs, self._first + position))
+        elif not isinstance(task, Free):
+            self.line(f"counts[{self._first + position}] += 1")
 
     def switch_index(self, position: int, task: LabelSwitch) -> str:
         index = super().switch_index(position, task)
@@ -51,15 +50,6 @@ class TracedStatements(Statements):
         trips = "".join(f"{trip}, " for trip in self._trips(position))
         site = self._first + position
         return f"{self.bind(_switch)}(run.recorder, {site}, {index}, {table}, ({trips}))"
-
-    def kernel(self, position: int, task: Kernel) -> None:
-        self._unmarked = position
-        super().kernel(position, task)
-        if self._unmarked is not None:
-            # It was written as a statement, such as `x += y`, and not as an expression.
-            result = self.load(task.outputs[-1]) if task.outputs else "None"
-            self.line(self._mark(result, task.inputs), position)
-        self._makers.update(dict.fromkeys(task.outputs, self._first + position))
 
     def _call(self, op: Op, task: Kernel, operands: list[str]) -> str:
         return self._mark(f"({super()._call(op, task, operands)})", task.inputs)
@@ -93,45 +83,56 @@ def _switch(
 
 
 class TracedSteps(Steps):
-    def __init__(
-        self, stream: BoundStream, native: bool, proved: bool, first_site: int, hooked: bool
-    ) -> None:
-        self.first_site = first_site
-        self._hooked = hooked
+    def __init__(self, twin: "Twin", stream: BoundStream, native: bool, proved: bool) -> None:
+        self.first_site = twin.first_sites[stream]
+        self._hooked = twin.hooked
+        self._ledger = twin.ledger
         super().__init__(stream, native, proved)
+        if self.gates:
+            twin.notes[self.first_site] = self.gates.notes
+
+    def _new_gates(self) -> Gates:
+        from anabranch.native.probe import TallyProbe
+
+        gates = super()._new_gates()
+        gates.probe = TallyProbe(self._ledger, self.stream, self.first_site)
+        return gates
 
     def _new_statements(self, in_locals: bool) -> Statements:
         # A hook is shown every operand, so each has to be stored.
         return TracedStatements(self, frozenset() if self._hooked else self._foldable, in_locals)
 
     def _write(self, position: int) -> Step:
-        begin = perf_counter_ns()
-        step = super()._write(position)
-        if recorder := this_thread.recorder:
-            recorder.compiled("NumPy steps", begin)
-        return step
+        with compiling():
+            return super()._write(position)
 
 
-class Twin(NamedTuple):
-    program: LoadedProgram
-    listing: Listing
+class Twin:
+    """It does not refer to its original, so the two are unloaded together."""
+
+    def __init__(self, original: LoadedProgram, hooked: bool) -> None:
+        bound = [function.bound for function in original.functions.values()]
+        self.hooked = hooked
+        self.first_sites = first_sites(bound)
+        self.listing = _listings.get(bound[0]) or _listings.setdefault(
+            bound[0], list_program(bound)
+        )
+        sites = self.listing.sites
+        self.ledger = Ledger(len(sites), sum(len(site.targets) for site in sites))
+        #: What specialising found in each stream that may run native code, by its first site.
+        self.notes: dict[int, dict[int, Note]] = {}
+        native = original.native and not hooked
+        self.program = LoadedProgram(bound, native, original.proved, partial(TracedSteps, self))
 
 
-_twins: weakref.WeakKeyDictionary[LoadedProgram, dict[bool, Twin]] = weakref.WeakKeyDictionary()
+_twins = weakref.WeakKeyDictionary[LoadedProgram, dict[bool, Twin]]()
 #: One listing serves every mix of argument types, so that their runs add up in a view.
-_listings: weakref.WeakKeyDictionary[BoundFunction, Listing] = weakref.WeakKeyDictionary()
+_listings = weakref.WeakKeyDictionary[BoundFunction, Listing]()
 
 
 def traced_twin(program: LoadedProgram, hooked: bool) -> Twin:
     twins = _twins.setdefault(program, {})
     if hooked not in twins:
-        bound = [function.bound for function in program.functions.values()]
-        firsts = first_sites(bound)
-
-        def steps(stream: BoundStream, native: bool, proved: bool) -> Steps:
-            return TracedSteps(stream, native, proved, firsts[stream], hooked)
-
-        listing = _listings.get(bound[0]) or _listings.setdefault(bound[0], list_program(bound))
-        twin = LoadedProgram(bound, program.native and not hooked, program.proved, steps)
-        twins.setdefault(hooked, Twin(twin, listing))
+        with compiling():
+            twins.setdefault(hooked, Twin(program, hooked))
     return twins[hooked]

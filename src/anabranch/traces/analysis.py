@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from anabranch.source import Source
+from anabranch.traces.conditions import UNSETTLED
 from anabranch.traces.records import Listing, Records, RunRecord, Site, Span, State, Total
 
 #: The tasks whose time is the program's own work; a wait's time is some other task's work.
@@ -73,43 +74,44 @@ class Profile:
         sites = self.listing.sites
         return [(sites[n], t) for n, t in self.totals.items() if sites[n].kind in WORK and t.count]
 
-    def loop_test(self, header: int) -> int | None:
-        """The switch that ends a loop before its body, as that of a `while` or a `for` does."""
-        sites = self.listing.sites
-        for number in range(header + 1, len(sites)):
-            site = sites[number]
-            if header not in site.loops or site.source != sites[header].source:
-                break
-            if site.arms and any(header not in sites[to].loops for to in site.targets):
-                return number
-        return None
-
     def loops(self) -> list[Loop]:
         sites = self.listing.sites
         returns: Counter[int] = Counter()
+        ended: Counter[int] = Counter()
+        tested: dict[int, int] = {}
         for number, site in enumerate(sites):
             total = self.total(number)
             for target, count in zip(site.targets, total.taken or [total.count], strict=False):
                 returns[target] += count * (target <= number)
-        loops = []
-        for header, site in enumerate(sites):
-            passes = self.total(header).count
-            if site.loops[-1:] == (header,) and passes:
-                trips = passes
-                if (test := self.loop_test(header)) is not None:
-                    arms = zip(sites[test].targets, self.total(test).taken, strict=False)
-                    trips = sum(count for to, count in arms if header in sites[to].loops)
-                entries = max(passes - returns[header], 1)
-                loops.append(Loop(header, site.source, len(site.loops), trips, entries))
-        return loops
+            if site.exits and site.loops:
+                tested.setdefault(site.loops[-1], self.total(site.test or number).count)
+                ended[site.loops[-1]] += sum(
+                    n for at, n in enumerate(total.taken) if at in site.exits
+                )
+        return [
+            Loop(
+                header,
+                site.source,
+                len(site.loops),
+                trips=tested.get(header, passes) - ended[header],
+                entries=max(passes - returns[header], 1),
+            )
+            for header, site in enumerate(sites)
+            if site.loops[-1:] == (header,) and (passes := self.total(header).count)
+        ]
 
     def branches(self) -> list[Branch]:
-        """The switches that ran, but for the loops' own tests."""
-        tests = {self.loop_test(loop.header) for loop in self.loops()}
+        """The tests that ran, but for the loops' own."""
+        sites = self.listing.sites
+        of_loops = {site.test for site in sites if site.exits}
+        tests: dict[int, Counter[str]] = defaultdict(Counter)
+        for number, site in enumerate(sites):
+            if site.test is not None and site.test not in of_loops:
+                for arm, count in zip(site.arms, self.total(number).taken, strict=False):
+                    if arm != UNSETTLED:
+                        tests[site.test][arm] += count
         return [
-            Branch(number, site.source, dict(zip(site.arms, taken, strict=True)))
-            for number, site in enumerate(self.listing.sites)
-            if number not in tests and any(taken := self.total(number).taken)
+            Branch(n, sites[n].source, dict(taken)) for n, taken in tests.items() if taken.total()
         ]
 
 

@@ -97,7 +97,7 @@ def _check(records: Records) -> None:
     """The views index freely, so every reference has to hold."""
     for listing in records.listings:
         for site in listing.sites:
-            if max((*site.targets, *site.loops), default=-1) >= len(listing.sites):
+            if max((*site.targets, *site.loops, site.test or 0)) >= len(listing.sites):
                 raise ValueError(f"a task of {listing.name} refers to one that is not there")
             if site.arms and len(site.arms) != len(site.targets):
                 raise ValueError(f"a switch of {listing.name} does not name all its arms")

@@ -1,13 +1,16 @@
 """Takes down what one stream does. This is the hot path, so it keeps raw tuples for later."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any, Protocol
 
 import numpy as np
 
+from anabranch.ops import OPS
 from anabranch.traces.hooks import Hook, KernelCall
 from anabranch.traces.records import Site, Span, SpanKind, State, Total
 from anabranch.traces.series import SMALLEST_TRACKED, Activity, MemoryMeter
@@ -15,6 +18,7 @@ from anabranch.traces.shapes import Outline, outline, signature
 
 #: A kernel that takes this many nanoseconds gets a span on any trip: beside it, that is free.
 SLOW = 50_000
+_LOOK_UPS = ("global", "getattr", "getitem", "advance", "identity", "tuple")
 
 
 @dataclass
@@ -24,11 +28,10 @@ class Budget:
     room: int
     per_task: int
 
-    def take(self) -> bool:
-        if self.room <= 0:
-            return False
-        self.room -= 1
-        return True
+    def take(self, wanted: int = 1) -> int:
+        granted = max(min(wanted, self.room), 0)
+        self.room -= granted
+        return granted
 
 
 class Folded:
@@ -38,8 +41,10 @@ class Folded:
         self.site = site
 
 
-class Supplement(Protocol):
-    """What another processor has recorded for a stream, on its own."""
+class Readings(Protocol):
+    """What native code has recorded for a stream, on its own."""
+
+    def close(self) -> None: ...
 
     def totals(self) -> Iterable[tuple[int, Total]]: ...
 
@@ -58,13 +63,13 @@ class Recorder:
         self.sites: list[Site] = []
         self.counts: dict[int, int] = defaultdict(int)
         self.times: dict[int, int] = defaultdict(int)
-        self.supplements: list[Supplement] = []
+        self.native: Readings | None = None
         self.activity = Activity()
         #: None while the stream sleeps.
         self.state: State | None = None
         self.since = 0
-        #: When the next kernel's time starts. A list, as that is the quickest cell to share.
-        self.lap = [0]
+        #: When the next kernel's time starts, in a word that native code can reach too.
+        self.lap = array("q", [0])
         #: The trips that the stream which activated this one was on.
         self.outer_trips: tuple[int, ...] = ()
         #: Gives the site that the stream is at.
@@ -75,6 +80,8 @@ class Recorder:
         self._log: list[tuple[SpanKind, int, int, int | None, tuple[int, ...], Any]] = []
         #: For each kernel, its count when it last got a span, and its inputs and output then.
         self._seen: dict[int, tuple[int, list[Outline], Outline]] = {}
+        #: The same, from the last time that all its inputs were known.
+        self._whole: dict[int, tuple[int, list[Outline], Outline]] = {}
 
     def become(self, state: State | None, now: int) -> None:
         if self.state:
@@ -82,12 +89,18 @@ class Recorder:
         self.state, self.since = state, now
         self.lap[0] = now
 
-    def compiled(self, what: str, begin: int) -> None:
-        """Say that the time since `begin` went on compiling."""
-        state, now = self.state, perf_counter_ns()
-        self.become("compile", max(begin, self.since))
-        self.become(state, now)
-        self.span("compile", begin, now, None, (), what)
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        state, begin = self.state, perf_counter_ns()
+        if state == "compile":
+            yield
+            return
+        self.become("compile", begin)
+        try:
+            yield
+        finally:
+            self.become(state, perf_counter_ns())
+            self.span("compile", begin, self.since, None, ())
 
     def span(
         self, kind: SpanKind, begin: int, end: int, site: int | None, trips: Any, detail: Any = ""
@@ -107,7 +120,7 @@ class Recorder:
         It wraps the kernel's expression, so NumPy reuses temporaries just as it does untraced.
         """
         counts, times, lap, clock = self.counts, self.times, self.lap, perf_counter_ns
-        allocated, describe, ndarray = self._meter.allocated, self._describe, np.ndarray
+        allocated, describe, ndarray = self._meter_result, self._describe, np.ndarray
         per_task, hook = self.budget.per_task, self._hook
 
         def mark(site: int, result: Any, *rest: Any) -> Any:
@@ -116,9 +129,7 @@ class Recorder:
             times[site] += spent
             count = counts[site] = counts[site] + 1
             if type(result) is ndarray and result.nbytes >= SMALLEST_TRACKED:
-                # An operand that comes back, as from `x += 1`, is no allocation.
-                if result.base is None and not any(result is operand for operand in rest):
-                    allocated(result, site)
+                allocated(site, result, rest)
             if count <= per_task or spent > SLOW or hook:
                 describe(site, now - spent, now, result, rest)
                 now = clock()
@@ -127,40 +138,55 @@ class Recorder:
 
         return mark
 
+    def _meter_result(self, site: int, array: np.ndarray[Any, Any], operands: Any) -> None:
+        """An array that was only looked up, or that comes back as from `x += 1`, is not new."""
+        op = OPS.get(self.sites[site].name)
+        if op and op.rule in _LOOK_UPS:
+            first = operands[len(self.sites[site].loops)]
+            if op.rule != "getitem" or type(first) is not np.ndarray:
+                return
+        owner = array if array.base is None else array.base if op and op.heavy else None
+        if type(owner) is np.ndarray and not any(
+            owner is operand or (type(operand) is np.ndarray and owner is operand.base)
+            for operand in operands
+        ):
+            self._meter.allocated(owner, site)
+
     def _describe(self, site: int, begin: int, end: int, result: Any, rest: Any) -> None:
         task, count = self.sites[site], self.counts[site]
         trips, inputs = rest[: len(task.loops)], rest[len(task.loops) :]
         if type(result) is tuple:
             for item in result:
-                fresh = type(item) is np.ndarray and item.base is None
-                if fresh and item.nbytes >= SMALLEST_TRACKED and task.name.startswith("np."):
-                    self._meter.allocated(item, site)
+                if type(item) is np.ndarray and item.nbytes >= SMALLEST_TRACKED:
+                    self._meter_result(site, item, rest)
         if count <= self.budget.per_task or end - begin > SLOW:
             operands = [
-                self._made_by(value.site, count) if type(value) is Folded else outline(value)
+                self._made_by(value.site) if type(value) is Folded else outline(value)
                 for value in inputs
             ]
             seen = self._seen[site] = count, operands, outline(result)
+            if None not in operands:
+                self._whole[site] = seen
             self.span("kernel", begin, end, site, trips, seen)
         if self._hook:
             outputs = () if result is None else result if type(result) is tuple else (result,)
             trips = self.outer_trips + trips
             self._hook(KernelCall(task.name, inputs, outputs, task.source, trips, self.stream))
 
-    def _made_by(self, site: int, count: int) -> Outline:
+    def _made_by(self, site: int) -> Outline:
         seen = self._seen.get(site)
         return seen[2] if seen and seen[0] == self.counts[site] else None
 
     def totals(self) -> Iterator[tuple[int, Total]]:
         for site, count in self.counts.copy().items():
-            seen = self._seen.get(site)
+            seen = self._whole.get(site) or self._seen.get(site)
             detail = signature(*seen[1:]) if seen else ""
             yield site, Total(count, self.times.get(site, 0), detail=detail)
         for (site, arm), count in self._taken.copy().items():
             taken = [count * (arm == each) for each in range(len(self.sites[site].arms))]
             yield site, Total(count, taken=taken)
-        for supplement in self.supplements:
-            yield from supplement.totals()
+        if self.native:
+            yield from self.native.totals()
 
     def spans(self) -> Iterator[Span]:
         for kind, begin, end, site, trips, detail in self._log[:]:
@@ -169,5 +195,5 @@ class Recorder:
             trips = tuple(max(int(trip), 0) for trip in trips)
             times = begin - self.origin, end - self.origin
             yield Span(kind, self.stream, *times, sites, trips, False, text)
-        for supplement in self.supplements:
-            yield from supplement.spans()
+        if self.native:
+            yield from self.native.spans()

@@ -1,16 +1,16 @@
 """The recording of one run: a recorder for each stream, added up into a record on demand."""
 
-import sys
 from collections import Counter, defaultdict
 from time import perf_counter_ns
-
-import trio
 
 from anabranch.traces.hooks import Hook
 from anabranch.traces.recorder import Budget, Recorder
 from anabranch.traces.records import Lane, Listing, Outcome, RunRecord, Site, Slice, State, Total
 from anabranch.traces.selection import count_dropped
 from anabranch.traces.series import MemoryMeter
+
+#: These are not counted as they run: each runs whenever the task before it has.
+FOLLOWERS = ("Free", "LabelGoto")
 
 
 class Recording:
@@ -43,19 +43,18 @@ class Recording:
         self.listing = listing
         self.recorder(0, 0).sites = listing.sites
 
-    def finish(self, error: BaseException | None) -> None:
+    def finish(self, outcome: Outcome, error: str) -> None:
         """Let go of the run. Only text is kept of its error, as a traceback holds arrays."""
         now = perf_counter_ns()
         for recorder in list(self._recorders.values()):
             recorder.become(None, max(now, recorder.since))
             recorder.locate = None
+            if recorder.native:
+                recorder.native.close()
         self.meter.close()
-        if error is None:
-            self._outcome, self.stopped_at = "done", None
-        elif _is_cancel(error):
-            self._outcome = "cancelled"
-        else:
-            self._outcome, self._error = "failed", describe_error(error)
+        if outcome == "done":
+            self.stopped_at = None
+        self._outcome, self._error = outcome, error
         self._end = now
 
     def snapshot(self, with_spans: bool = True) -> RunRecord:
@@ -83,10 +82,10 @@ class Recording:
             lanes=_lanes(recorders, end),
             memory=self.meter.snapshot(),
             places={
-                each.stream: (site, state)
+                each.stream: (place, state)
                 for each in recorders
                 if (state := each.state) and (locate := each.locate)
-                if (site := locate()) is not None and site < len(sites)
+                if (place := locate()) is not None and place < len(sites)
             },
         )
 
@@ -121,15 +120,7 @@ def add_run(summed: RunRecord, run: RunRecord) -> None:
         memory.peak, memory.peak_site = run.memory.peak, run.memory.peak_site
 
 
-def _is_cancel(error: BaseException) -> bool:
-    asyncio = sys.modules.get("asyncio")
-    return isinstance(error, trio.Cancelled | KeyboardInterrupt | GeneratorExit) or bool(
-        asyncio and isinstance(error, asyncio.CancelledError)
-    )
-
-
 def _count_followers(totals: dict[int, Total], sites: list[Site]) -> None:
-    """A Free or a Goto is not counted as it runs: it runs whenever the task before it has."""
     for number in sorted(totals):
         before = sites[number]
         if before.targets or before.kind in ("Return", "Free"):
@@ -142,9 +133,6 @@ def _count_followers(totals: dict[int, Total], sites: list[Site]) -> None:
             totals[later] = Total(total.count, native=total.native)
             if site.targets:
                 break
-
-
-FOLLOWERS = ("Free", "LabelGoto")
 
 
 def _lanes(recorders: list[Recorder], now: int) -> list[Lane]:

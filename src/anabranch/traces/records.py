@@ -29,6 +29,10 @@ class Site(msgspec.Struct, frozen=True, omit_defaults=True):
     targets: tuple[Natural, ...] = ()
     #: For a switch, the name of the arm behind each target.
     arms: tuple[str, ...] = ()
+    #: For a switch, the first switch of its test: `a and b` has two.
+    test: Natural | None = None
+    #: For a switch in the test of a `while` or a `for`, the arms that end the loop.
+    exits: tuple[Natural, ...] = ()
     #: The innermost arm that it is in, such as "true at solve.py:7".
     arm: str = ""
     #: The headers of the loops that it is in, outermost first.
@@ -55,7 +59,7 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
     #: The trip of each loop round it, outermost first, counted from 1.
     trips: tuple[Natural, ...] = ()
     native: bool = False
-    #: A kernel's dtypes and shapes, the arm that a jump took, or what was compiled.
+    #: A kernel's dtypes and shapes, or the arm that a jump took.
     detail: str = ""
 
 

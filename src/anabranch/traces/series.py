@@ -12,7 +12,7 @@ from anabranch.traces.records import Memory, Slice, State
 
 _MOST_POINTS = 1024
 #: Following a smaller array would cost more than the kernel that made it.
-SMALLEST_TRACKED = 16 * 1024
+SMALLEST_TRACKED = 50_000
 
 
 class Activity:
@@ -56,19 +56,17 @@ class MemoryMeter:
         self._memory = Memory()
         self._held = 0
         self._grain = 0
-        self._arrays: dict[int, tuple[int, _Watch | None]] = {}
+        self._arrays: dict[int, tuple[int, _Watch]] = {}
         #: An array may die on any thread, in the middle of an update, so changes queue up.
         self._changes: deque[tuple[int, int | None]] = deque()
         self._lock = threading.Lock()
 
-    def allocated(self, array: np.ndarray[Any, Any], site: int | None, watch: bool = True) -> None:
-        """Count an array until it dies or, without `watch`, until it is `released`."""
-        key, reference = id(array), None
-        if key in self._arrays:
+    def allocated(self, array: np.ndarray[Any, Any], site: int | None) -> None:
+        """Count an array until it dies or is `released`."""
+        if (key := id(array)) in self._arrays:
             return
-        if watch:
-            reference = _Watch(array, self._died)
-            reference.key = key
+        reference = _Watch(array, self._died)
+        reference.key = key
         self._arrays[key] = array.nbytes, reference
         self._change(array.nbytes, site)
 

@@ -17,7 +17,7 @@ from anabranch.traces.files import read_trace, write_trace
 from anabranch.traces.hooks import Hook
 from anabranch.traces.recorder import Budget
 from anabranch.traces.recording import Recording, add_run
-from anabranch.traces.records import Listing, Records, RunRecord
+from anabranch.traces.records import Listing, Outcome, Records, RunRecord
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -46,8 +46,8 @@ class Collector:
             recording = Recording(number, name, self._origin, budget, self._hook)
             return self._recordings.setdefault(number, recording)
 
-    def end(self, recording: Recording, error: BaseException | None) -> None:
-        recording.finish(error)
+    def end(self, recording: Recording, outcome: Outcome, error: str) -> None:
+        recording.finish(outcome, error)
         if recording.number > self._max_runs:
             run = recording.snapshot()
             with self._lock:

@@ -2,11 +2,18 @@
 
 import linecache
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import cycle
 
+from msgspec.structs import replace
+
+from anabranch.gil import breathe
 from anabranch.program import tasks
 from anabranch.program.bound import BoundFunction, BoundStream
 from anabranch.program.listing import describe_task
+from anabranch.source import Source
+from anabranch.traces.conditions import UNSETTLED, Operand, operands_by_line
 from anabranch.traces.records import Listing, Site
 
 #: Lines without a task are kept if they lie this close to one, so that the source reads on.
@@ -24,30 +31,67 @@ def first_sites(functions: Sequence[BoundFunction]) -> dict[BoundStream, int]:
 
 
 def list_program(functions: Sequence[BoundFunction]) -> Listing:
-    firsts = first_sites(functions)
-    sites = [site for stream, first in firsts.items() for site in _sites(stream, first)]
+    operands_in = cache(lambda file: operands_by_line(file) if _is_python(file) else {})
+    sites = [
+        site
+        for stream, first in first_sites(functions).items()
+        for site in _sites(stream, first, _match_operands(stream, operands_in))
+    ]
     return Listing(functions[0].name, sites, _source_lines(sites))
 
 
-def _sites(stream: BoundStream, first: int) -> Iterator[Site]:
+def _match_operands(
+    stream: BoundStream, operands_in: Callable[[str], dict[int, list[Operand]]]
+) -> dict[int, Operand]:
+    """The operand that each switch asks about, for the lines where the two can be paired off."""
+    switches: dict[Source, list[int]] = defaultdict(list)
+    for position, task in enumerate(stream.tasks):
+        if isinstance(task, tasks.LabelSwitch) and task.truth and task.source:
+            switches[task.source] += [position] * (len(task.labels) == 2 and not task.default)
+    matched: dict[int, Operand] = {}
+    for source, positions in switches.items():
+        operands = operands_in(source.file).get(source.line)
+        # A helper that is called twice from one line has its switches twice.
+        if operands and len(positions) % len(operands) == 0:
+            matched.update(zip(positions, cycle(operands)))
+    return matched
+
+
+def _sites(stream: BoundStream, first: int, operands: dict[int, Operand]) -> Iterator[Site]:
     flow = stream.flow
     loops: tuple[int, ...] = ()
     inside: tuple[str, ...] = ()
     #: For each label, the arms that all the jumps to it so far have in common.
     entered: dict[int, tuple[str, ...]] = {}
+    #: The first switch of each test that is under way, and of each loop's own test.
+    tests: dict[object, int] = {}
     for position, task in enumerate(stream.tasks):
+        breathe()
         loops = tuple(header for header in loops if position <= flow.loops[header])
         if position in flow.loops:
             loops += (position,)
         inside = entered.get(position, inside)
         following = flow.successors(position)
-        jumps = isinstance(task, tasks.LabelGoto | tasks.LabelSwitch)
-        arms = _arm_names(task) if isinstance(task, tasks.LabelSwitch) else ()
-        leaves = loops and any(not loops[-1] <= to <= flow.loops[loops[-1]] for to in following)
+        arms: tuple[str, ...] = ()
+        exits: tuple[int, ...] = ()
+        test, where = None, task.source
+        if isinstance(task, tasks.LabelSwitch):
+            arms, test = _arm_names(task), position
+            if (operand := operands.get(position)) and where:
+                where = replace(where, line=operand.owner[0])
+                arms, test = operand.arms, tests.setdefault((where, operand.owner), position)
+                if UNSETTLED not in arms:
+                    del tests[where, operand.owner]
+            if loops and where == stream.tasks[loops[-1]].source:
+                leaving = tuple(
+                    n for n, to in enumerate(following) if _leaves(stream, loops[-1], to)
+                )
+                if leaving and (tests.setdefault(loops[-1], test) == test or where):
+                    exits = leaving
         for index, target in enumerate(following):
             path = inside
-            if arms and not leaves:
-                path += (f"{arms[index]} at {task.source or f'task {position}'}",)
+            if arms and not exits and arms[index] != UNSETTLED:
+                path += (f"{arms[index]} at {where or f'task {position}'}",)
             entered[target] = _common(entered.get(target, path), path)
         yield Site(
             stream.function.name,
@@ -56,11 +100,30 @@ def _sites(stream: BoundStream, first: int) -> Iterator[Site]:
             _name(task),
             describe_task(task, stream.function.record),
             task.source,
-            tuple(first + target for target in following) if jumps else (),
-            arms,
-            inside[-1] if inside else "",
-            tuple(first + header for header in loops),
+            targets=tuple(first + to for to in following if arms or type(task) is tasks.LabelGoto),
+            arms=arms,
+            test=None if test is None else first + test,
+            exits=exits,
+            arm=inside[-1] if inside else "",
+            loops=tuple(first + header for header in loops),
         )
+
+
+def _leaves(stream: BoundStream, header: int, position: int) -> bool:
+    """Whether the way from a position is out of a loop, with no work on the way."""
+    flow = stream.flow
+    while header < position <= flow.loops[header]:
+        if not isinstance(stream.tasks[position], tasks.LabelSet | tasks.Free | tasks.LabelGoto):
+            return False
+        before, (position,) = position, flow.successors(position)
+        if position <= before:
+            return position < header
+    return position != header
+
+
+def _is_python(file: str) -> bool:
+    """A saved program may name any file as its source, and traces get passed around."""
+    return file.endswith(".py") or file in linecache.cache
 
 
 def _common(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
@@ -87,9 +150,8 @@ def _source_lines(sites: list[Site]) -> dict[str, dict[int, str]]:
     wanted: dict[str, set[int]] = defaultdict(set)
     for source in {site.source for site in sites if site.source}:
         wanted[source.file].update(range(source.line - _CONTEXT, source.line + _CONTEXT + 1))
-    # A saved program may name any file as its source, and traces get passed around.
     return {
         file: {n: text.rstrip() for n in sorted(numbers) if (text := linecache.getline(file, n))}
         for file, numbers in wanted.items()
-        if file.endswith(".py") or file in linecache.cache
+        if _is_python(file)
     }

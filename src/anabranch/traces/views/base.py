@@ -26,7 +26,7 @@ ON_COLOUR = "#15181e"
 
 #: A terminal would obey these, and a name or a source line may hold them.
 _CONTROLS = {code: "?" for code in (*range(32), *range(127, 160))} | {9: " ", 10: " "}
-_ASCII = str.maketrans("█▉▊▋▌▍▎▏▇▆▅▄▃▂▁▓▒░━─│┌└┬┴┼├┤╭╰►·…µ●", "####||||####___%:~=-|++++++|++>..u*")
+_ASCII = str.maketrans("█▇▆▅▄▃▂▁▓▒░━╸─│└┬┴┼├┤╭╰►·…µ●", "####____%:~=--|++++++++>..u*")
 
 
 class View(JupyterMixin):
@@ -120,8 +120,8 @@ def grid(*columns: Literal["left", "right", "rest"], header: Iterable[str] = ())
 
 
 def bar(share: float, width: int, colour: str) -> Text:
-    eighths = max(round(min(share, 1) * width * 8), share > 0)
-    return Text(("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()).ljust(width), colour)
+    halves = max(round(min(share, 1) * width * 2), share > 0)
+    return Text(("━" * (halves // 2) + "╸" * (halves % 2)).ljust(width), colour)
 
 
 def duration(nanoseconds: float) -> str:
@@ -148,6 +148,10 @@ def percent(part: float, whole: float) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def op_name(name: str) -> str:
+    return name.removeprefix("np.").lstrip(".@") or name
 
 
 def processor(native: int, calls: int) -> Text:

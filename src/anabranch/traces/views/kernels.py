@@ -11,7 +11,7 @@ from anabranch.traces.records import Records, Site, Total
 from anabranch.traces.views import base
 from anabranch.traces.views.base import duration, plain
 
-_MOST_ROWS = 20
+_MOST_ROWS = 15
 
 
 def kernels(records: Records, width: int) -> Iterator[RenderableType]:
@@ -25,33 +25,38 @@ def kernels(records: Records, width: int) -> Iterator[RenderableType]:
     if not rows:
         yield Text("No kernel ran.", "dim")
         return
-    whole, wide = sum(map(_time, rows)), width >= 120
-    header = ["line", "", "time", "calls", "each", "on", "kernel", *(["types"] if wide else [])]
-    columns = ["left", "left", "right", "right", "right", "left", *["rest"] * (1 + wide)]
-    table = base.grid(*columns, header=header)  # type: ignore[arg-type]
-    for group in rows[: _MOST_ROWS if wide else _MOST_ROWS // 2]:
+    shown, wide = rows[:_MOST_ROWS], width >= 120
+    header = ["line", "", "time", "calls", "each", "on", "kernel"]
+    table = base.grid("left", "left", "right", "right", "right", "left", "rest", header=header)
+    for group in shown:
         site, total = max(reversed(group), key=lambda pair: pair[1].time)
         time, colour = _time(group), palette(site.source)
-        names = " ".join(each.name.removeprefix("np.") for each, _ in group)
-        cells = (
-            base.place(site.source, colour, 18) or Text(f"stream {site.stream}"),
-            base.bar(time / max(_time(rows[0]), 1), 10 if wide else 4, colour),
+        table.add_row(
+            base.place(site.source, colour, 24 if wide else 18) or Text(f"stream {site.stream}"),
+            base.bar(time / max(_time(rows[0]), 1), 12 if wide else 4, colour),
             duration(time),
             f"{total.count:,}",
             Text(duration(time / total.count), "dim"),
-            base.processor(total.native, total.count) if site.kind == "Kernel" else "loop",
-            Text("fused " if len(group) > 1 else "", "dim") + plain(names, "not dim"),
+            base.processor(total.native, total.count) if site.kind == "Kernel" else "host",
+            _name(group, wide),
         )
-        if wide:
-            table.add_row(*cells, plain(total.detail, "dim"))
-        else:
-            table.add_row(*cells)
-            if total.detail:
-                table.add_row(*[""] * 6, plain(total.detail, "dim"))
-    shown = rows[: _MOST_ROWS if wide else _MOST_ROWS // 2]
-    share = base.percent(sum(map(_time, shown)), whole)
-    yield base.heading("Kernels", f"{len(shown)} of {len(rows):,}, with {share} of the time")
+    share = base.percent(sum(map(_time, shown)), sum(map(_time, rows)))
+    note = f"{len(shown)} of {len(rows):,}, with {share} of the time" if shown != rows else ""
+    yield base.heading("Kernels", note)
     yield table
+
+
+def _name(group: list[tuple[Site, Total]], wide: bool) -> Text:
+    """Fused kernels go by those that matter most, and by the types of the costliest."""
+    main = sorted(reversed(group), key=lambda pair: -pair[1].time)
+    names = list(dict.fromkeys(base.op_name(site.name) for site, _ in main))
+    text = plain("+".join(names[: 4 if wide else 1]))
+    if len(group) > 1:
+        text.append(f" ({len(group)} fused)" if wide else f"+{len(group) - 1}", base.GOOD)
+    types = main[0][1].detail
+    if not wide or types.startswith("->"):
+        types = types.rpartition("-> ")[2]
+    return text + plain(f"  {types}" if wide else f" {types}", "dim")
 
 
 def _time(group: list[tuple[Site, Total]]) -> int:

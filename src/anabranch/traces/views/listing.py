@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from anabranch.traces import analysis
 from anabranch.traces.analysis import Profile
+from anabranch.traces.conditions import UNSETTLED
 from anabranch.traces.records import Records
 from anabranch.traces.views import base
 from anabranch.traces.views.base import duration, percent, plain
@@ -16,8 +16,8 @@ from anabranch.traces.views.summary import loop_facts
 
 #: Jumps nested deeper than this get no arrow; their labels still say where they go.
 _MOST_TRACKS = 8
-_BACK, _FORWARD = "#52a5e8", "#b088e0"
-_JUMPS = ("LabelSwitch", "LabelGoto")
+_UNPLACED = ("Free", "LabelSet", "LabelGoto")
+_BACK, _FORWARD = "#4fb8c4", base.NEUTRAL
 
 
 def listing(records: Records, width: int) -> Iterator[RenderableType]:
@@ -27,10 +27,10 @@ def listing(records: Records, width: int) -> Iterator[RenderableType]:
     for profile in profiles:
         sites = profile.listing.sites
         notes = _label_notes(profile)
-        for (function, stream), group in groupby(
-            range(len(sites)), lambda n: (sites[n].function, sites[n].stream)
-        ):
-            numbers = list(group)
+        streams: dict[tuple[str, int], list[int]] = defaultdict(list)
+        for number, site in enumerate(sites):
+            streams[site.function, site.stream].append(number)
+        for (function, stream), numbers in streams.items():
             if not any(profile.total(number).count for number in numbers):
                 continue
             if not first:
@@ -55,11 +55,11 @@ def _stream(
             text = plain(f"{site.name}:", "bold") + Text("  ") + notes.get(number, Text())
         else:
             style = {"Free": "dim", "Identity": "dim"}.get(site.kind, "")
-            text = plain(f"  {site.text}", _FORWARD if site.kind in _JUMPS else style)
+            text = plain(f"  {site.text}", _BACK if site.targets else style)
         if not total.count:
             text = Text(text.plain, "dim")
         where = Text()
-        if site.source and site.source != previous and site.kind not in ("Free", "LabelSet"):
+        if site.source and site.source != previous and site.kind not in _UNPLACED:
             previous = site.source
             colour = palette(site.source)
             where = Text(f":{previous.line}", colour) if one_file else base.place(previous, colour)
@@ -80,7 +80,8 @@ def _label_notes(profile: Profile) -> dict[int, Text]:
     for number, total in profile.totals.items():
         site = profile.listing.sites[number]
         for target, arm, count in zip(site.targets, site.arms, total.taken, strict=False):
-            notes[target].append(plain(f"{arm} {percent(count, total.count)}", base.WARN))
+            arm = "" if arm == UNSETTLED else f"{arm} · "
+            notes[target].append(plain(f"{arm}{percent(count, total.count)}", base.WARN))
     return {number: Text(", ").join(texts) for number, texts in notes.items()}
 
 

@@ -13,7 +13,7 @@ from anabranch.traces.views.timeline import Axis
 
 _HEIGHT = 6
 _MARGIN = 10
-_COLOUR = "#52a5e8"
+_COLOUR = "#6483b4"
 
 
 def memory(records: Records, width: int) -> Iterator[RenderableType]:
@@ -21,7 +21,7 @@ def memory(records: Records, width: int) -> Iterator[RenderableType]:
     if not worst.memory.peak:
         yield base.heading("Memory", f"no kernel made an array of {size(SMALLEST_TRACKED)} or more")
         return
-    site = worst.memory.peak_site
+    site = _peak_site(worst)
     source = None if site is None else records.sites_of(worst)[site].source
     yield base.heading(
         "Memory", f"peak {size(worst.memory.peak)}{f' at {source}' if source else ''}"
@@ -32,9 +32,10 @@ def memory(records: Records, width: int) -> Iterator[RenderableType]:
     for row in reversed(range(_HEIGHT)):
         eighths = [max(round(level / top * _HEIGHT * 8), level > 0) - 8 * row for level in levels]
         label = size(top * (row + 1) / _HEIGHT) if row % 3 == 2 else ""
-        chart = "".join(" ▁▂▃▄▅▆▇█"[min(max(eighth, 0), 8)] for eighth in eighths)
+        chart = Text("".join(" ▁▂▃▄▅▆▇█"[min(max(eighth, 0), 8)] for eighth in eighths), _COLOUR)
+        chart.highlight_regex("█+", f"on {_COLOUR}")
         edge = f"{label} {'┤' if label else '│'}".rjust(_MARGIN)
-        yield Text.assemble((edge, "dim"), (chart, _COLOUR), no_wrap=True)
+        yield Text.assemble((edge, "dim"), chart, no_wrap=True)
     yield Text(" " * _MARGIN) + axis.ruler()
     made, freed, total = (
         sum(getattr(run.memory, field) for run in records.runs)
@@ -42,6 +43,15 @@ def memory(records: Records, width: int) -> Iterator[RenderableType]:
     )
     facts = f"{counted(made, 'array')} made, {size(total)} in all · {freed:,} freed in the run"
     yield Text(" " * _MARGIN + facts, "dim")
+
+
+def _peak_site(run: RunRecord) -> int | None:
+    """Native code does not say for whom it allocates, but a span may tell what was running."""
+    if run.memory.peak_site is not None:
+        return run.memory.peak_site
+    when = next((time for time, most, _ in run.memory.samples if most == run.memory.peak), -1)
+    running = (s for s in run.spans if s.kind == "kernel" and s.native and s.begin <= when <= s.end)
+    return next((span.sites[-1] for span in running), None)
 
 
 def _levels(run: RunRecord, axis: Axis) -> list[int]:

@@ -34,7 +34,7 @@ def summary(records: Records, width: int) -> Iterator[RenderableType]:
         yield Text()
         yield from _hottest_kernels(profiles)
     if flow:
-        hidden = sum(len(p.loops()) + len(p.branches()) for p in profiles) - len(flow)
+        hidden = sum(len(p.loops()) + len(_main_branches(p)) for p in profiles) - len(flow)
         yield Text()
         yield base.heading("Control flow", f"{hidden:,} more in the source view" if hidden else "")
         table = base.grid("left", "left", "rest")
@@ -142,7 +142,7 @@ def _hottest(lines: list[Line], most: int, width: int) -> Iterator[RenderableTyp
         )
         table.add_row(
             base.place(line.source, colour),
-            base.bar(line.time / lines[0].time, 16 if wide else 6, colour),
+            base.bar(line.time / lines[0].time, 16 if wide else 7, colour),
             percent(line.time, whole),
             duration(line.time),
             *(extra if wide else ()),
@@ -169,13 +169,20 @@ def _hottest_kernels(profiles: list[Profile]) -> Iterator[RenderableType]:
     yield table
 
 
+def _main_branches(profile: Profile) -> list[Branch]:
+    """The line of a `match` already tells what its cases do."""
+    return [
+        b for b in profile.branches() if not profile.text(b.source).lstrip().startswith("case ")
+    ]
+
+
 def _control_flow(profiles: list[Profile], most: int) -> list[tuple[Text, Text, Text]]:
     """The outermost loops and the busiest of the rest, in the program's order."""
     found = []
     for index, profile in enumerate(profiles):
         for loop in profile.loops():
             found.append((loop.depth == 1, loop.trips, index, loop.header, loop_facts(loop)))
-        for branch in profile.branches():
+        for branch in _main_branches(profile):
             hits = sum(branch.taken.values())
             found.append((False, hits, index, branch.site, branch_facts(branch)))
     chosen = sorted(found, key=lambda row: row[:2], reverse=True)[:most]

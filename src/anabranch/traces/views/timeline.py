@@ -19,8 +19,8 @@ from anabranch.traces.views.base import NEUTRAL, Palette, duration, plain
 #: How each state is drawn, and its name in the legend. The shapes differ, so colour is optional.
 _LOOKS = {
     "kernel": ("█", NEUTRAL, "kernel"),
-    "run": ("▓", "#5f7fa8", "folded trips"),
-    "compile": ("▒", NEUTRAL, "compile"),
+    "run": ("▓", "#6483b4", "folded trips"),
+    "compile": ("▒", "#565e6c", "compile"),
     "host": ("░", "#4fb8c4", "event loop"),
     "wait": ("·", base.WARN, "wait"),
     "queued": ("─", "dim", "hand-over"),
@@ -121,15 +121,16 @@ def timeline(records: Records, width: int, most_lanes: int = 40) -> Iterator[Ren
             yield _row(Text("critical".ljust(margin), "dim"), _critical(run, sites, axis))
     yield _row(Text(" " * margin), axis.ruler())
     legend = [
-        Text.assemble((glyph, colour), (f" {name}", "dim"))
+        Text.assemble((glyph, _solid(look, colour)), (f" {name}", "dim"))
         for look, (glyph, colour, name) in _LOOKS.items()
-        if look in looks
+        if look in looks and look != "kernel"
     ]
     if axis.cut:
         legend.append(Text("compiles cut out", "dim"))
     if len(lanes) > len(shown):
         legend.append(Text(f"{base.counted(len(lanes) - len(shown), 'more lane')}", "dim"))
-    yield _row(Text(" " * margin), Text("  ").join(legend))
+    if legend:
+        yield _row(Text(" " * margin), Text("  ").join(legend))
 
 
 def waits(records: Records, most: int) -> Iterator[RenderableType]:
@@ -207,7 +208,7 @@ def _cell(
     if kind == "wait":
         other = analysis.recorder_of(sites, site)
         return _Cell(kind, None, site.name if other is None else f"for {other}")
-    return _Cell(kind, site.source, site.name.removeprefix("np.").lstrip(".@"))
+    return _Cell(kind, site.source, base.op_name(site.name))
 
 
 def _paint(cells: list[_Cell], palette: Palette) -> Text:
@@ -221,18 +222,22 @@ def _paint(cells: list[_Cell], palette: Palette) -> Text:
         label = plain(Counter(cell.label for cell in group).most_common(1)[0][0])
         if look == "kernel":
             colour = palette(source)
-            label.style = f"{base.ON_COLOUR} on {colour}"
             if source and label.cell_len + len(f":{source.line}") + 3 <= len(group):
                 label.append(f" :{source.line}")
         elif label:
-            label = Text.assemble(" ", label, " ", style=colour)
+            label = Text.assemble(" ", label, " ")
+        label.style = colour if look == "wait" else f"{base.ON_COLOUR} on {colour}"
         if not label or label.cell_len + 1 > len(group):
             label = Text()
-        # The background closes the hairlines that some fonts leave between blocks.
-        style = f"{colour} on {colour}" if look == "kernel" else colour
+        style = _solid(look, colour)
         rest = len(group) - label.cell_len - 1
         text += Text.assemble((glyph, style), label, (glyph * rest, style))
     return text
+
+
+def _solid(look: str, colour: str) -> str:
+    """In colour a block is filled in: its pattern is only there for want of colour."""
+    return colour if look in ("wait", "queued") else f"{colour} on {colour}"
 
 
 def _critical(run: RunRecord, sites: list[Site], axis: Axis) -> Text:
