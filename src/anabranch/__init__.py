@@ -1,23 +1,43 @@
 """An async scheduler for tensor graphs with control flow."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anabranch.errors import CompileError, DeadlockError, Error, ProgramError
-from anabranch.functions import jit
+from anabranch.functions import JitFunction, jit
+from anabranch.graph_builder import GraphBuilder
+from anabranch.kernels import kernel
+from anabranch.ops.selection import NoKernelError
 from anabranch.program import tasks
-from anabranch.programs import Program
+from anabranch.program.verifier import Verdict
+from anabranch.programs import Program, load, verify
 from anabranch.runtime.workers import Runtime
+from anabranch.traces import KernelCall, Trace, load_trace, stop_at_nan, trace
+
+if TYPE_CHECKING:
+    from anabranch import onnx as onnx
 
 __all__ = [
     "CompileError",
     "DeadlockError",
     "Error",
+    "GraphBuilder",
+    "JitFunction",
+    "KernelCall",
+    "NoKernelError",
     "Program",
     "ProgramError",
     "Runtime",
+    "Trace",
+    "Verdict",
     "jit",
+    "kernel",
+    "load",
+    "load_trace",
+    "stop_at_nan",
     "tasks",
+    "trace",
+    "verify",
 ]
 
 

@@ -17,5 +17,9 @@ class DeadlockError(Error):
     """Every live stream of a run waits for an event that none of them can record."""
 
 
+class ProvedDeadlockError(ProgramError, DeadlockError):
+    """A deadlock that the verifier found before the run could."""
+
+
 for _error in (Error, CompileError, ProgramError, DeadlockError):
     _error.__module__ = "anabranch"

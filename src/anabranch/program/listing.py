@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.ops import OPS, UNBOUND, Effect, Op
+from anabranch.ops.selection import PROCESSORS, describe_choice
 from anabranch.program import tasks
 from anabranch.program.code import Code, Function
 from anabranch.source import Source
@@ -17,6 +18,7 @@ from anabranch.source import Source
 Notes = Mapping[tuple[str, int, int], tuple[bool, str]]
 
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_OPAQUE = "may run any Python"
 _WIDEST_COLUMN = 60
 _LONGEST_CONSTANT = 40
 _MOST_ITEMS = 6
@@ -145,10 +147,12 @@ def _place(
         return Placement("host", "on the caller's event loop")
     if note and note[0]:
         return Placement("native", note[1])
+    if choice := describe_choice(op):
+        processor, _, row = choice.partition(" ")
+        return Placement(processor, row) if processor in PROCESSORS else Placement("kernel", choice)
     if op.effect is Effect.OPAQUE and op.rule is None:
-        return Placement("opaque", "may run any Python")
-    if OPS.get(op.name) is not op:
-        return Placement("numpy", "a kernel of the user's")
+        in_table = op.savable and OPS.get(op.name) is op
+        return Placement("numpy", "runs in Python") if in_table else Placement("opaque", _OPAQUE)
     if op.rule is None:
         return Placement("numpy", "no native kernel")
     if note:
@@ -176,7 +180,10 @@ def listing(code: Code, notes: Notes | None = None, declined: str | None = None)
             lines += _columns(list(_rows(stream, function, placements)))
         lines.append("")
     if by_line:
-        lines += ["by source line", *_columns([_summary(*item) for item in sorted(by_line.items())])]
+        lines += [
+            "by source line",
+            *_columns([_summary(*item) for item in sorted(by_line.items())]),
+        ]
     if any(" native? " in f"{line} " for line in lines):
         lines += ["", "native?: has a native kernel, but has not run as native code so far"]
     return "\n".join(lines).rstrip()
@@ -189,7 +196,7 @@ def _rows(
         text = describe_task(task, function)
         if not isinstance(task, tasks.LabelSet):
             text = f"    {text}"
-        if task.on_error and not isinstance(task, tasks.Free | tasks.LabelGoto):
+        if task.on_error and position in placements:
             text += f" ! {printable(task.on_error)}"
         processor, detail = placements.get(position, ("", ""))
         shown = task.source and not isinstance(task, tasks.Free | tasks.LabelGoto)

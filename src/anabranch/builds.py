@@ -1,0 +1,133 @@
+"""Compiled code with what is derived from it, each made once and shared by every twin and run."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from anabranch import gil
+from anabranch.awaitable import Options
+from anabranch.compiler import compile_graph
+from anabranch.errors import ProgramError
+from anabranch.ops.selection import describe_choice, for_processors
+from anabranch.program import tasks
+from anabranch.program.code import Code
+from anabranch.program.listing import listing
+from anabranch.program.verifier import Verdict, verify_code
+from anabranch.runtime.loader import Loader
+
+Arguments = tuple[Any, ...]
+
+
+class Build:
+    """A program's code, for one choice of processors."""
+
+    def __init__(
+        self, code: Code, processors: Sequence[str], verdict: Verdict | None = None
+    ) -> None:
+        self.code = code
+        self._native = "native" in processors
+        proof = self._proof = _Proof(code, verdict)
+        selected = dataclasses.replace(code, kernels=for_processors(code.kernels, processors))
+        self.loader = Loader(selected, self._native, lambda _: proof.verdict().proved)
+
+    def verdict(self) -> Verdict:
+        return self._proof.verdict()
+
+    def warm(self, arguments: Arguments) -> None:
+        """Get ready for such arguments, without running anything."""
+        entry = self.loader.load(arguments).entry
+        main = entry.streams[0]
+        if main.gates:
+            main.gates.warm([*arguments, *entry.bound.blank])
+        if self.code.kernels:
+            self._select_kernels(arguments)
+
+    def _select_kernels(self, arguments: Arguments) -> None:
+        """A user's kernel whose operands are already known can be chosen now, for the listing."""
+        code = self.loader.code
+        entry = code.functions[0]
+        known = {**entry.constants, **dict(zip(entry.parameters, arguments, strict=True))}
+        for task in entry.streams[0].tasks:
+            if isinstance(task, tasks.Kernel) and all(slot in known for slot in task.inputs):
+                positional = task.inputs[: len(task.inputs) - len(task.keywords)]
+                describe_choice(code.op(task.op), [known[slot] for slot in positional])
+            for slot in task.writes:
+                known.pop(slot, None)
+
+    def listing(self) -> str:
+        notes = {
+            (name, number, position): note
+            for program in [*self.loader.loaded.values()]
+            for name, function in program.functions.items()
+            for number, steps in enumerate(function.streams)
+            if steps.gates
+            for position, note in steps.gates.notes.copy().items()
+        }
+        return listing(self.loader.code, notes, self._why_not_native())
+
+    def _why_not_native(self) -> str | None:
+        if not self._native:
+            return "the native processor is not in use"
+        try:
+            return None if self.verdict() else "the program is unproved"
+        except ProgramError:
+            return "the program is invalid"
+
+
+class _Proof:
+    """Apart from `Build`, so that the loader's callback makes no reference cycle."""
+
+    def __init__(self, code: Code, verdict: Verdict | None) -> None:
+        self._code = code
+        self._verdict = verdict
+
+    def verdict(self) -> Verdict:
+        if self._verdict is None:
+            with gil.compiling():
+                self._verdict = verify_code(self._code)
+        return self._verdict
+
+
+Variant = tuple[Callable[[Arguments], bool], Build]
+
+
+class Variants:
+    """A function's builds. Each is right for as long as what it inlined stays the same."""
+
+    _MOST_KEPT = 16
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.compiles = 0
+        self._by_options: dict[Any, list[Variant]] = {}
+        self._lock = threading.Lock()
+
+    def under(self, options: Options) -> list[Variant]:
+        """The builds for these options, newest first. The list is kept up to date."""
+        return self._by_options.setdefault((tuple(options.processors), options.streams), [])
+
+    def build(self, arguments: Arguments, options: Options) -> Build:
+        variants = self.under(options)
+        if found := _first_that_holds(variants, arguments):
+            return found
+        # The lock is inside, so that those who wait for it free their workers too.
+        with gil.compiling(), self._lock:
+            if found := _first_that_holds(variants, arguments):
+                return found
+            from anabranch.frontend import capture
+
+            captured = capture(self.function, arguments)
+            build = Build(compile_graph(captured.graph, options.streams), options.processors)
+            build.loader.load(arguments)
+            self.compiles += 1
+            variants[:] = [(captured.holds, build), *variants[: self._MOST_KEPT - 1]]
+            return build
+
+
+def _first_that_holds(variants: list[Variant], arguments: Arguments) -> Build | None:
+    for holds, build in variants:
+        if holds(arguments):
+            return build
+    return None
