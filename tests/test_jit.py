@@ -234,6 +234,20 @@ def test_closures_that_are_made_afresh_share_one_compile(compiles):
     assert len(compiles) == 2
 
 
+def test_a_looping_method_that_is_reached_through_a_value_keeps_its_instance(compiles):
+    class Counter:
+        count = 0
+
+        def advance(self, n):
+            for _ in range(n):
+                self.count += 1
+            return self.count
+
+    made, first, second = ab.jit(call_first), Counter(), Counter()
+    assert [made.run_sync([each.advance], 3) for each in (first, second, first)] == [3, 3, 6]
+    assert len(compiles) == 2
+
+
 def test_a_callee_that_cannot_be_compiled_runs_as_it_is():
     def peek(n):
         for _ in range(n):

@@ -147,7 +147,7 @@ async def test_an_unproved_program_that_deadlocks_says_so():
         {"zero": 0},
     )
     await program(1)
-    with trio.fail_after(30), pytest.raises(ab.DeadlockError, match="stream 0.*'e'"):
+    with trio.fail_after(30), pytest.raises(ab.DeadlockError, match=r"stream 0.*'e'"):
         await program(0)
 
 

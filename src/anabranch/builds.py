@@ -20,20 +20,29 @@ from anabranch.runtime.loader import Loader
 Arguments = tuple[Any, ...]
 
 
+class Checked:
+    """Code, verified at most once."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self._verdict: Verdict | None = None
+
+    def verdict(self) -> Verdict:
+        if self._verdict is None:
+            with gil.compiling():
+                self._verdict = verify_code(self.code)
+        return self._verdict
+
+
 class Build:
     """A program's code, for one choice of processors."""
 
-    def __init__(
-        self, code: Code, processors: Sequence[str], verdict: Verdict | None = None
-    ) -> None:
-        self.code = code
+    def __init__(self, checked: Checked, processors: Sequence[str]) -> None:
+        self.code = code = checked.code
+        self.verdict = checked.verdict
         self._native = "native" in processors
-        proof = self._proof = _Proof(code, verdict)
         selected = dataclasses.replace(code, kernels=for_processors(code.kernels, processors))
-        self.loader = Loader(selected, self._native, lambda _: proof.verdict().proved)
-
-    def verdict(self) -> Verdict:
-        return self._proof.verdict()
+        self.loader = Loader(selected, self._native, lambda _: checked.verdict().proved)
 
     def warm(self, arguments: Arguments) -> None:
         """Get ready for such arguments, without running anything."""
@@ -76,20 +85,6 @@ class Build:
             return "the program is invalid"
 
 
-class _Proof:
-    """Apart from `Build`, so that the loader's callback makes no reference cycle."""
-
-    def __init__(self, code: Code, verdict: Verdict | None) -> None:
-        self._code = code
-        self._verdict = verdict
-
-    def verdict(self) -> Verdict:
-        if self._verdict is None:
-            with gil.compiling():
-                self._verdict = verify_code(self._code)
-        return self._verdict
-
-
 Variant = tuple[Callable[[Arguments], bool], Build]
 
 
@@ -119,7 +114,9 @@ class Variants:
             from anabranch.frontend import capture
 
             captured = capture(self.function, arguments)
-            build = Build(compile_graph(captured.graph, options.streams), options.processors)
+            build = Build(
+                Checked(compile_graph(captured.graph, options.streams)), options.processors
+            )
             build.loader.load(arguments)
             self.compiles += 1
             variants[:] = [(captured.holds, build), *variants[: self._MOST_KEPT - 1]]

@@ -47,7 +47,7 @@ class JitFunction(Nesting, Generic[P, R]):
     #: The instance or class that a method is bound to, if any.
     _receiver: Arguments = ()
     #: For a twin, the function that it was first made from.
-    _original: "JitFunction[Any, Any] | None" = None
+    _original: Any = None
 
     def __init__(self, function: FunctionType) -> None:
         functools.update_wrapper(self, function)
@@ -223,7 +223,8 @@ def jit(**options: Unpack[_OptionValues]) -> _Decorator: ...
 def jit(function: Any = ..., /, **options: Any) -> Any:
     """Make a function, method or generator awaitable, cancellable and fast.
 
-    It is compiled at its first call. The keywords are those of `options`.
+    It is compiled at its first call. The keywords are those of `options`. Put `jit` above
+    `classmethod` or `staticmethod`.
     """
     if function is ...:
         return functools.partial(jit, **options)

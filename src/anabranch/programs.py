@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from anabranch import gil, shipping
-from anabranch.builds import Arguments, Build
+from anabranch.builds import Arguments, Build, Checked
 from anabranch.compiler import compile_graph
 from anabranch.errors import ProgramError
 from anabranch.graph.nodes import Graph
 from anabranch.nesting import Nesting
 from anabranch.ops.record import OwnsOp
+from anabranch.program import narrowed  # noqa: F401 (a loaded program may arrive as a pickle)
 from anabranch.program.code import Code, Port
 from anabranch.program.naming import signature_of
 from anabranch.program.verifier import Verdict
@@ -76,7 +77,7 @@ class Program(Nesting):
         self._names = tuple(signature.parameters)
         self._callees = {}
         # Twins share these. Code goes by the stream count that it was compiled for.
-        self._codes: dict[int | None, Code] = {None: code}
+        self._codes: dict[int | None, Checked] = {None: Checked(code)}
         self._builds: dict[Any, Build] = {}
         self._lock = threading.Lock()
         self._own_build: Build | None = None
@@ -92,7 +93,7 @@ class Program(Nesting):
         return shipping.with_options, (original, shipping.option_values(self._options))
 
     def options(self, **changes: Any) -> Self:
-        """A twin that runs with other options. `streams` applies if it was compiled from a graph."""
+        """A twin that runs with other options. `streams` applies if it came from a graph."""
         twin = super().options(**changes)
         twin._original, twin._own_build = self._original or self, None
         return twin
@@ -108,7 +109,7 @@ class Program(Nesting):
             key = (tuple(self._options.processors), streams)
             with gil.compiling(), self._lock:
                 if self._graph and streams not in self._codes:
-                    self._codes[streams] = compile_graph(self._graph, streams)
+                    self._codes[streams] = Checked(compile_graph(self._graph, streams))
                 if key not in self._builds:
                     self._builds[key] = Build(self._codes[streams], self._options.processors)
                 self._own_build = self._builds[key]

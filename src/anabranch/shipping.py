@@ -78,8 +78,10 @@ def _pack(item: Any) -> bytes:
         # Version 2 has no back-references, which would vary with reference counts.
         return _code_with_source, (marshal.dumps(code, 2), text_of(code.co_filename))
 
+    table = ChainMap({CodeType: reduce_code}, cloudpickle.Pickler.dispatch_table)
+
     class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
-        dispatch_table = ChainMap({CodeType: reduce_code}, cloudpickle.Pickler.dispatch_table)
+        dispatch_table = table
 
     Packer(parcel := io.BytesIO()).dump(item)
     return parcel.getvalue()

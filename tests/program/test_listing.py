@@ -41,6 +41,11 @@ def test_what_specialising_found_replaces_what_was_expected():
     assert row(text, "abs(%y)", "numpy a complex operand")
 
 
+def test_compiling_for_examples_shows_the_native_types():
+    text = str(ab.jit(lambda a: np.exp(a).sum()).compile(np.ones(64, np.float32)))
+    assert row(text, "np.exp(%a)", "native f32")
+
+
 def test_a_listing_shows_the_kernel_that_was_selected():
     @ab.kernel(rows=["float32", "float64"], pure=True)
     def double(x):

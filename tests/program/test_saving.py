@@ -2,6 +2,8 @@ import dataclasses
 import math
 import os
 import pickle
+import subprocess
+import sys
 import traceback
 import tracemalloc
 from pathlib import Path
@@ -268,3 +270,9 @@ def test_a_file_of_the_first_version_still_runs(processors):
     assert (y.tolist(), y.dtype, trips) == ([0.375, 1.5], np.float32, 3)
     with pytest.raises(ValueError, match="limit 0 is not positive"):
         program.run_sync(np.ones(3), limit=0)
+
+
+def test_a_loaded_program_runs_in_a_process_that_has_loaded_none():
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).run_sync([1, 1, 1])[1])"
+    parcel = pickle.dumps(ab.load(FIXTURE).options(processors=["numpy"]))
+    assert subprocess.check_output([sys.executable, "-c", script], input=parcel).strip() == b"4"

@@ -44,7 +44,7 @@ def write_file(path: str, description: bytes, data: Sequence[Bytes]) -> None:
                 shutil.copymode(target, draft)
             checksum = hashlib.sha256(fields)
             file.seek(_HEADER_SIZE)
-            for part in (description, *(array.data for array in data)):
+            for part in (memoryview(description), *(array.data for array in data)):
                 checksum.update(part)
                 file.write(part)
             file.seek(0)

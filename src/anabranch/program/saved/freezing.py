@@ -29,7 +29,7 @@ _MISSING: Any = object()
 
 
 def freeze(function: Function, fixed: Sequence[Any], names: dict[int, str]) -> Function:
-    """`fixed` are the values of the first parameters. `names` learns what each value was read as."""
+    """`fixed` are the values of the first parameters. `names` learns what values were read as."""
     return _Freezer(function, fixed, names).function()
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.ops import OPS, UNBOUND, narrowed, op_for
-from anabranch.program import tasks
+from anabranch.ops import OPS, UNBOUND, op_for
+from anabranch.program import narrowed, tasks
 from anabranch.program.code import Function
 
 #: Ops whose first operand is called.
@@ -83,10 +83,9 @@ def objection(
     if not isinstance(task, tasks.Operation) or task.op in kernels:
         return None
     if task.op in CALLS:
-        callee = task.inputs[0] if len(task.inputs) > len(task.keywords) else None
-        if callee not in function.constants:
+        if len(task.inputs) <= len(task.keywords) or task.inputs[0] not in function.constants:
             return "calls something that only the run knows"
-        value = function.constants[callee]
+        value = function.constants[task.inputs[0]]
         if id(value) in _MAY_BE_CALLED or is_bound(value):
             return None
         return "calls a constant that a file may not call"

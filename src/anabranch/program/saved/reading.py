@@ -48,8 +48,8 @@ def _check_bindings(path: str, description: Description, kernels: Kernels) -> No
     ]
     if missing:
         raise ProgramError(
-            f"{path!r} uses functions that a file cannot hold, and {len(missing)} of them "
-            f"{'was' if len(missing) == 1 else 'were'} not given.\n  {binding_advice(path, missing)}"
+            f"{path!r} calls functions that a file cannot hold, with {len(missing)} not given.\n"
+            f"  {binding_advice(path, missing)}"
         )
 
 

@@ -48,7 +48,7 @@ def reachable_blocks(subject: Subject) -> dict[int, Block]:
 
 
 def _straight_run(subject: Subject, start: int) -> tuple[list[Place], list[int]]:
-    main, places = subject.main, []
+    main, places = subject.main, list[Place]()
     for position in range(start, len(main)):
         task = main[position]
         subject.spend()

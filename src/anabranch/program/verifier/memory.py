@@ -137,7 +137,8 @@ class Memory:
             for stream, (tick, other, other_slot) in accesses.items():
                 if tick > clock.get(stream, 0):
                     mine, theirs = (place, slot, writing), (other, other_slot, wrote)
-                    raise self._race(*sorted((mine, theirs), key=lambda a: a[2]), key != slot)
+                    first, writer = (mine, theirs) if wrote else (theirs, mine)
+                    raise self._race(first, writer, in_place=key != slot)
         access = clock.get(place[0], 0), place, slot
         if writing:
             self._writes[key] = {place[0]: access}

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from anabranch.errors import ProgramError, ProvedDeadlockError
 from anabranch.program import tasks
 from anabranch.program.verifier.memory import Aliases, Clock, Memory
-from anabranch.program.verifier.subject import Place, Subject, always_raises, jump_targets
+from anabranch.program.verifier.subject import Place, Subject, always_raises, clears, jump_targets
 
 SYNCHRONISING = (tasks.StreamActive, tasks.StreamSwitch, tasks.EventRecord, tasks.EventWait)
 ENDS_A_RUN = (tasks.LabelGoto, tasks.LabelSwitch, tasks.Return)
@@ -80,7 +80,8 @@ class Section:
         """Run a stream's next task, unless it has to wait."""
         subject, place = self.subject, (number, self._positions[number])
         task = subject.task(place)
-        subject.spend()
+        # A side stream's task is played again for each activation, with all of its operands.
+        subject.spend(4 + len(task.reads) + len(task.writes) + len(clears(task)))
         if isinstance(task, tasks.StreamSwitch):
             raise subject.unproved(place, "activates a stream on a condition")
         if number and (isinstance(task, _ENDS_A_SECTION) or task.on_error):

@@ -47,7 +47,7 @@ class Subject:
         self.function = function
         self.main = function.streams[0].tasks
         size = sum(len(stream.tasks) for stream in function.streams)
-        self._work_left = _WORK_ALLOWED_ANYWAY + _WORK_PER_TASK * size
+        self._work_left = _WORK_ALLOWED_ANYWAY // len(code.functions) + _WORK_PER_TASK * size
 
     def task(self, place: Place) -> tasks.Task:
         return self.function.streams[place[0]].tasks[place[1]]
