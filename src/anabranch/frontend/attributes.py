@@ -16,12 +16,14 @@ from anabranch.frontend.invoking import (
     class_attribute,
     host,
     loop_test,
+    settle,
     where_it_belongs,
 )
 from anabranch.frontend.variables import resolve_global
 from anabranch.graph.nodes import Callee, Constant, Value
 from anabranch.ops import OPS
 
+_PLAIN_LOOKUP = vars(object)["__getattribute__"]
 #: The properties of a cancel scope, which talk to the event loop.
 _LOOP_PROPERTIES = frozenset({"deadline", "relative_deadline", "shield", "cancel_called"})
 
@@ -39,8 +41,8 @@ def load_attribute(cx: Lowering, owner: Value, name: str) -> Value:
 
 def change_attribute(cx: Lowering, owner: Value, name: str, value: Value | None) -> None:
     """Set an attribute or, with no value, delete it."""
-    if isinstance(owner, Constant) and isinstance(owner.value, ModuleType):
-        cx.findings.learn("rebound", id(vars(owner.value)), name)
+    if (hint := cx.hint(owner)) and issubclass(type(hint.seen), ModuleType):
+        cx.findings.learn("rebound", id(vars(hint.seen)), name)
     cx.findings.learn("rebound", "attribute", name)
     if value is None:
         cx.do("delattr", owner, name)
@@ -61,6 +63,7 @@ def _access(cx: Lowering, op: str, owner: Value, name: str, *value: Value) -> Va
 
 def known_attribute(cx: Lowering, owner: Value, name: str) -> Value | None:
     """An attribute that is code: a module's function, a method, or an inlined property."""
+    owner = settle(cx, owner)
     fact = cx.hint(owner) or cx.facts.get(owner)
     if name == "run_sync" and _is_jit(cx, owner):
         method = cx.derive("getattr", owner, name)
@@ -78,16 +81,13 @@ def known_attribute(cx: Lowering, owner: Value, name: str) -> Value | None:
         if issubclass(kind, ModuleType):
             return resolve_global(cx, vars(seen), name)
         if kind is np.ufunc and (op := OPS.get(f"np.{seen.__name__}.{name}")):
-            return Constant(value=op.kernel) if op.kernel.__self__ is seen else None  # type: ignore[attr-defined]
+            return Constant(value=op.kernel) if op.kernel == getattr(seen, name) else None
     if issubclass(kind, type):
         plain = class_attribute(cx, kind.__mro__, name, guard=False) is MISSING
         return _member(cx, owner, None, fact, seen.__mro__, name) if plain else None
     if class_attribute(cx, kind.__mro__, "__getattribute__", guard=False) is not _PLAIN_LOOKUP:
         return None
     return _member(cx, owner, owner, fact, kind.__mro__, name)
-
-
-_PLAIN_LOOKUP = vars(object)["__getattribute__"]
 
 
 def _is_jit(cx: Lowering, value: Value) -> bool:
@@ -129,8 +129,8 @@ def _member(
         cx.guards.same(hint.path, hint.seen)
     class_attribute(cx, classes, name, guard=True)
     code = Constant(value=function)
-    if type(member) is property:
-        return call_within(cx, code, [owner if instance is None else instance], {}, Use.PLAIN)
+    if instance and type(member) is property:
+        return call_within(cx, code, [instance], {}, Use.PLAIN)
     if type(member) is classmethod:
         instance = Constant(value=type(hint.seen) if instance else hint.seen)
     if type(member) is staticmethod or instance is None:

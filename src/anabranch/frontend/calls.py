@@ -6,10 +6,12 @@ from types import ModuleType
 
 from anabranch.frontend.attributes import known_attribute, load_attribute
 from anabranch.frontend.consumers import consume, is_inlinable
-from anabranch.frontend.context import Items, Lowering, Super, lowers
+from anabranch.frontend.context import Items, Lowering, Named, Super, lowers
 from anabranch.frontend.cursors import Stepper
+from anabranch.frontend.guards import Hint
 from anabranch.frontend.inlining import Helper, Use, expand
 from anabranch.frontend.invoking import call_opaque, call_within, host, invoke, resolve
+from anabranch.frontend.looping import has_user_loop
 from anabranch.frontend.loops import each
 from anabranch.frontend.scopes import parameters
 from anabranch.frontend.targets import Item, pack, unpack
@@ -75,6 +77,7 @@ def _in_frame(cx: Lowering, callee: Value, node: ast.Call) -> Value | None:
     if node.args or node.keywords or not isinstance(callee, Constant):
         return None
     if callee.value is globals:
+        cx.findings.learn("exposed", id(cx.frame.namespace))
         return cx.op("identity", cx.frame.namespace)
     if callee.value is not super:
         return None
@@ -133,8 +136,10 @@ def _keywords(cx: Lowering, nodes: Sequence[ast.keyword]) -> dict[str, Value] | 
     merged = None
     for node in nodes:
         value = cx.expression(node.value)
-        if node.arg and merged is None:
-            named[node.arg] = value
+        fact = cx.facts.get(value)
+        known = {node.arg: value} if node.arg else fact.values if isinstance(fact, Named) else None
+        if known is not None and merged is None and named.keys().isdisjoint(known):
+            named |= known
         else:
             merged = merged or _as_dict(cx, named)
             more = cx.op("make_dict", node.arg, value) if node.arg else value
@@ -153,7 +158,7 @@ def _as_dict(cx: Lowering, named: dict[str, Value] | Value) -> Value:
 def _call_spread(cx: Lowering, callee: Value, positional: Value, named: Value, use: Use) -> Value:
     """A call with `*` or `**`. Binding at run time is slow, so only a loop is worth it."""
     helper, leading = resolve(cx, callee, use)
-    if isinstance(helper, Helper) and helper.definition.has_loop:
+    if isinstance(helper, Helper) and _loops(helper):
         everything = cx.op("make_list", *leading)
         cx.do(".extend", everything, positional)
         bound = cx.op("bind_arguments", helper.value, everything, named)
@@ -163,6 +168,11 @@ def _call_spread(cx: Lowering, callee: Value, positional: Value, named: Value, u
     ready = cx.op("spread", callee, positional, named)
     result = call_opaque(cx, ready, [], use=Use.AWAIT if use is Use.AWAIT else Use.PLAIN)
     return _emit_all(cx, result) if use is Use.YIELD_FROM else result
+
+
+def _loops(helper: Helper) -> bool:
+    known = helper.known
+    return helper.definition.has_loop or (isinstance(known, Hint) and has_user_loop(known.seen))
 
 
 @lowers(ast.Await)

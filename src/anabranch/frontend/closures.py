@@ -18,7 +18,7 @@ from anabranch.frontend.invoking import invoke
 from anabranch.frontend.scopes import FunctionNode, parameters
 from anabranch.frontend.targets import pack
 from anabranch.frontend.variables import cell_of, store
-from anabranch.graph.nodes import Value
+from anabranch.graph.nodes import Constant, Value
 
 _LAZY_ANNOTATIONS = sys.version_info >= (3, 14)
 
@@ -55,17 +55,25 @@ def _annotations(cx: Lowering, node: FunctionNode) -> dict[str, Value]:
     return {} if _LAZY_ANNOTATIONS else {name: cx.expression(a) for name, a in given.items()}
 
 
+def _default(cx: Lowering, node: ast.expr) -> Value:
+    value = cx.expression(node)
+    if isinstance(value, Constant) or value in cx.invariants:
+        return value
+    # The definition may be in a branch, and the call after it.
+    return cx.declare(cx.temporary(value))
+
+
 @lowers(ast.Lambda)
 def _function(cx: Lowering, node: FunctionNode) -> Value:
     signature = node.args
     ordered = [*signature.posonlyargs, *signature.args]
     optional = ordered[len(ordered) - len(signature.defaults) :]
     by_position = {
-        parameter.arg: cx.snapshot(cx.expression(default))
+        parameter.arg: _default(cx, default)
         for parameter, default in zip(optional, signature.defaults, strict=True)
     }
     by_name = {
-        parameter.arg: cx.snapshot(cx.expression(default))
+        parameter.arg: _default(cx, default)
         for parameter, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True)
         if default
     }

@@ -2,13 +2,17 @@
 
 import ast
 import collections
+import inspect
 import math
 from collections.abc import Callable
 from functools import partial
+from types import BuiltinMethodType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from anabranch.frontend.context import Lowering
-from anabranch.frontend.cursors import open_cursor
+from anabranch.frontend.cursors import function_called, open_cursor
 from anabranch.frontend.flow import branch, identical
 from anabranch.frontend.inlining import containing_stop
 from anabranch.frontend.invoking import invoke, where_it_belongs
@@ -29,6 +33,14 @@ def is_inlinable(node: ast.expr) -> bool:
     return not any(
         isinstance(part, ast.Await) or getattr(part, "is_async", False) for part in ast.walk(node)
     )
+
+
+def _makes_generator(cx: Lowering, node: ast.expr) -> bool:
+    """A call whose result runs the user's code for each item."""
+    function = function_called(cx, node)
+    if type(function) is FunctionType:
+        return inspect.isgeneratorfunction(function)
+    return function is map or function is filter
 
 
 def _feed(cx: Lowering, node: ast.expr) -> Feed:
@@ -63,7 +75,8 @@ def consume(cx: Lowering, callee: Value, node: ast.Call) -> Value | None:
         return None
     if any(isinstance(argument, ast.Starred) for argument in node.args):
         return None
-    function, generated, extra = callee.value, is_inlinable(node.args[0]), len(node.args) - 1
+    function, extra = callee.value, len(node.args) - 1
+    generated = is_inlinable(node.args[0]) or _makes_generator(cx, node.args[0])
     rule: Callable[..., Value]
     if (function is min or function is max) and not extra and {*names} <= {"key", "default"}:
         if not generated and "key" not in names:
@@ -77,7 +90,9 @@ def consume(cx: Lowering, callee: Value, node: ast.Call) -> Value | None:
         rule = partial(_search, function is any)
     elif function is next and extra < 2 and not names:
         rule = _first
-    elif _collects(function) and not extra:
+    elif (_collects(function) and not extra) or (
+        function is np.fromiter and extra < 2 and "count" not in names
+    ):
         rule = partial(_collected, callee)
     else:
         return None
@@ -88,15 +103,17 @@ def consume(cx: Lowering, callee: Value, node: ast.Call) -> Value | None:
 
 
 def _collects(function: Any) -> bool:
-    joins = getattr(function, "__qualname__", "") == "str.join" if callable(function) else False
+    joins = type(function) is BuiltinMethodType and function.__qualname__ == "str.join"
     return joins or any(function is collector for collector in _COLLECTORS)
 
 
-def _collected(callee: Constant, cx: Lowering, feed: Feed, /, **keywords: Value) -> Value:
+def _collected(
+    callee: Constant, cx: Lowering, feed: Feed, /, *more: Value, **keywords: Value
+) -> Value:
     items = collect(cx, feed)
     if callee.value is list and not keywords:
         return items
-    return invoke(cx, callee, [items], keywords)
+    return invoke(cx, callee, [items, *more], keywords)
 
 
 def _sum(cx: Lowering, feed: Feed, start: Value | None = None) -> Value:

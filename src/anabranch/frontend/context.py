@@ -10,6 +10,7 @@ from anabranch.errors import CompileError
 from anabranch.frontend.definitions import Definition, refusal
 from anabranch.frontend.guards import Guards, Hint
 from anabranch.frontend.scopes import Names
+from anabranch.gil import breathe
 from anabranch.graph.builder import Builder
 from anabranch.graph.nodes import (
     Block,
@@ -143,8 +144,6 @@ class Frame:
     #: For an inlined function: what a `return` leaves, and where it puts its value.
     exit: Scope | None = None
     result: Value = field(default_factory=Value)
-    #: A `return` passes through cleanup code, after which `result` is not provably set.
-    returns_late: bool = False
     #: The loops around this point, each with what `break` leaves.
     loops: list[tuple[While, While | Scope]] = field(default_factory=list)
 
@@ -189,7 +188,14 @@ class Items:
     values: Sequence[Value]
 
 
-Fact = Hint | LocalFunction | Bound | RunSync | Super | Items
+@dataclass(eq=False)
+class Named:
+    """The `**kwargs` of an inlined call, where it is only passed on."""
+
+    values: Mapping[str, Value]
+
+
+Fact = Hint | LocalFunction | Bound | RunSync | Super | Items | Named
 
 
 class Lowering(Builder):
@@ -235,6 +241,7 @@ class Lowering(Builder):
     @contextmanager
     def at(self, node: ast.expr | ast.stmt | ast.pattern | ast.ExceptHandler) -> Iterator[None]:
         """Go one level deeper, and put new nodes down to the line of `node`."""
+        breathe()
         outer = self.source
         self.locate(node)
         self.depth += 1
@@ -300,6 +307,12 @@ class Lowering(Builder):
         fact = self.facts.get(value)
         return fact if isinstance(fact, Hint) else None
 
+    def declare(self, value: Value) -> Value:
+        """Set a value at the start, for one that is set when read but not provably so."""
+        with self.inside(self.prologue):
+            self.assign([value], [None])
+        return value
+
     def derive(self, op: str, value: Value, key: str | int) -> Value:
         """A part of `value` that is always there and never changes: read it once, if possible."""
         if not isinstance(value, Constant) and value not in self.invariants:
@@ -341,6 +354,7 @@ class Lowering(Builder):
 def walk(block: Block) -> Iterator[Node]:
     pending = [block]
     while pending:
+        breathe()
         for node in pending.pop():
             yield node
             pending += blocks_of(node)

@@ -114,7 +114,8 @@ def _prepare(cx: Lowering, node: ast.expr) -> Callable[[], Cursor]:
     return lambda: Stepper(cx, iterable)
 
 
-def _builtin_called(cx: Lowering, node: ast.expr) -> Any:
+def function_called(cx: Lowering, node: ast.expr) -> Any:
+    """The global or builtin that `node` calls, if it is a plain call of one."""
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
         return None
     if cx.environment.find(node.func.id) or any(isinstance(a, ast.Starred) for a in node.args):
@@ -125,7 +126,7 @@ def _builtin_called(cx: Lowering, node: ast.expr) -> Any:
 
 
 def _take_apart(cx: Lowering, node: ast.expr) -> Cursor | None:
-    function = _builtin_called(cx, node)
+    function = function_called(cx, node)
     if function is None or not isinstance(node, ast.Call) or not node.args:
         return None
     keywords = {keyword.arg: keyword.value for keyword in node.keywords}
@@ -149,7 +150,7 @@ def _take_apart(cx: Lowering, node: ast.expr) -> Cursor | None:
 
 
 def _range_bounds(cx: Lowering, node: ast.expr) -> tuple[Value, Value, Value] | None:
-    if _builtin_called(cx, node) is not range or not isinstance(node, ast.Call):
+    if function_called(cx, node) is not range or not isinstance(node, ast.Call):
         return None
     if node.keywords or not 1 <= len(node.args) <= 3:
         return None

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import contextlib
 import dis
 import functools
 import inspect
@@ -17,6 +18,7 @@ from types import CodeType, FunctionType
 from anabranch.errors import CompileError
 from anabranch.frontend import scopes
 from anabranch.frontend.scopes import FunctionNode
+from anabranch.gil import breathe
 
 Nested = FunctionNode | ast.ClassDef | ast.GeneratorExp
 _LIBRARY_FOLDERS = (
@@ -46,6 +48,7 @@ class SourceFile:
         self.rebound_globals: set[str] = set()
         self.rebound_cells: set[str] = set()
         for node in ast.walk(tree):
+            breathe()
             if isinstance(node, FunctionNode):
                 self._functions.setdefault(_first_line(node), []).append(node)
             elif isinstance(node, ast.Global):
@@ -158,25 +161,23 @@ def _is_at(node: Nested, place: dis.Positions) -> bool:
 _source_file = functools.lru_cache(maxsize=32)(SourceFile)
 
 
-@functools.lru_cache(maxsize=1024)
-def _definition(code: CodeType, name: str, text: str) -> Definition | None:
-    try:
-        file = _source_file(name, text)
-        node = file.find(code)
-    except (SyntaxError, ValueError):
-        return None
-    return Definition(node, code, file) if node else None
-
-
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    name, text = code.co_filename, ""
+    # This lets a module's loader supply the text, as it does from a zip file.
+    linecache.lazycache(code.co_filename, function.__globals__)
+    return _definition(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _definition(code: CodeType, name: str) -> Definition:
     for stale in (False, True):
         if stale:
             linecache.checkcache(name)
-        text = "".join(linecache.getlines(name, function.__globals__))
-        if text and (found := _definition(code, name, text)):
-            return found
+        text = "".join(linecache.getlines(name))
+        with contextlib.suppress(SyntaxError, ValueError):
+            file = _source_file(name, text)
+            if node := file.find(code):
+                return Definition(node, code, file)
     if text:
         problem = f"the source of {code.co_name} no longer matches the code that was imported"
         remedy = "Reload the module or restart Python, and turn off import hooks that rewrite it"
@@ -188,7 +189,7 @@ def definition_of(function: FunctionType) -> Definition:
 
 def is_users(function: FunctionType, package: str = "") -> bool:
     """Whether a function is the user's, or of `package`, rather than of an installed library."""
-    if package and package_of(function) == package:
+    if package and package != __name__.partition(".")[0] and package_of(function) == package:
         return True
     file = function.__code__.co_filename
     installed = "site-packages" in file or "dist-packages" in file

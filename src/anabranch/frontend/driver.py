@@ -3,19 +3,16 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
-
-from anabranch.errors import CompileError
 
 # Importing these registers their rules.
 from anabranch.frontend import closures, handlers, patterns, statements  # noqa: F401
 from anabranch.frontend.context import Attempt, Findings
-from anabranch.frontend.definitions import definition_of, is_users, package_of, refusal
+from anabranch.frontend.definitions import definition_of, package_of, refusal
 from anabranch.frontend.guards import Hint
 from anabranch.frontend.inlining import Helper, build
 from anabranch.graph.nodes import Constant, Graph
-from anabranch.ops.affinity import reached_by
 
 
 @dataclass(frozen=True)
@@ -64,29 +61,3 @@ def _attempt(function: FunctionType, arguments: tuple[Any, ...], findings: Findi
         # These hold the arguments, and are part of reference cycles.
         for holder in (attempt.facts, attempt.functions, attempt.pending, hints):
             holder.clear()
-
-
-def has_user_loop(function: Any) -> bool:
-    """Whether a plain function or method of the user's loops or recurs, itself or by a helper."""
-    return _loops(function, {})
-
-
-def _loops(callee: Any, finished: dict[Any, bool]) -> bool:
-    function, receiver = callee, None
-    if type(callee) is MethodType:
-        function, receiver = callee.__func__, callee.__self__
-    if type(function) is not FunctionType or not is_users(function):
-        return False
-    if function in finished:
-        return not finished[function]
-    try:
-        definition = definition_of(function)
-    except (CompileError, RecursionError):
-        return False
-    if definition.is_async or definition.is_generator:
-        return False
-    finished[function] = False
-    if definition.has_loop or any(_loops(f, finished) for f in reached_by(function, receiver)):
-        return True
-    finished[function] = True
-    return False

@@ -64,16 +64,19 @@ def _handling(cx: Lowering, error: Value, *, maybe: bool = False) -> Iterator[No
 class _Detour:
     """Sends the jumps out of a block through cleanup code, which is built only once."""
 
-    def __init__(self, cx: Lowering, scope: Scope) -> None:
-        self.cx, self.scope = cx, scope
+    def __init__(self, cx: Lowering, guarded: Try) -> None:
+        self.cx, self.scope = cx, Scope([guarded], source=cx.source)
         self.reason, self.returned = Value(), Value()
         self.jumps: dict[object, Node] = {}
-        self.inner = {scope, *walk(scope.body)}
-        self._divert(scope.body)
+        self.inner = set(walk(self.scope.body))
+        self._divert(self.scope.body)
         if self.jumps:
-            cx.frame.returns_late = True
-            cx.assign([self.reason, self.returned], [0, None])
-        cx.close(scope)
+            cx.declare(self.returned)
+            cx.declare(cx.frame.result)
+            for block in (guarded.body, guarded.handler):
+                with cx.inside(block):
+                    cx.assign([self.reason], [0])
+        cx.close(self.scope)
 
     def _divert(self, block: Block) -> None:
         cx, nodes = self.cx, block[:]
@@ -107,7 +110,7 @@ def _protect(cx: Lowering, body: Action, on_error: Callable[[Value], object]) ->
         body()
     with cx.inside(guarded.handler):
         on_error(guarded.error)
-    return _Detour(cx, Scope([guarded], source=cx.source))
+    return _Detour(cx, guarded)
 
 
 def _finally(cx: Lowering, body: Action, cleanup: Action) -> None:

@@ -17,13 +17,14 @@ from anabranch.frontend.context import (
     Items,
     LocalFunction,
     Lowering,
+    Named,
     Variable,
     lowers,
     walk,
 )
 from anabranch.frontend.definitions import Definition, definition_of, is_users
 from anabranch.frontend.guards import Hint
-from anabranch.frontend.scopes import Names, body_of, parameters
+from anabranch.frontend.scopes import Names, body_of, only_forwards_keywords, parameters
 from anabranch.frontend.variables import closure_of, is_code, is_literal, open_scope
 from anabranch.graph.nodes import (
     Apply,
@@ -116,7 +117,9 @@ def bind(
         bound[signature.vararg.arg] = packed = cx.op("make_tuple", *extra)
         cx.facts[packed] = Items(extra)
     if signature.kwarg:
-        bound[signature.kwarg.arg] = cx.dictionary(unknown)
+        bound[signature.kwarg.arg] = packed = cx.dictionary(unknown)
+        if only_forwards_keywords(helper.definition.node):
+            cx.facts[packed] = Named(unknown)
     return [bound[parameter.arg] for parameter in parameters(helper.definition.node)]
 
 
@@ -173,8 +176,6 @@ def _inline(cx: Lowering, helper: Helper, arguments: Sequence[Value]) -> Value:
     finally:
         cx.frame, cx.environment = outer
     result = _only_result(scope, frame) or frame.result
-    if frame.returns_late:
-        cx.assign([frame.result], [None])
     if definition.is_async or definition.is_generator:
         with containing_stop(cx, "coroutine" if definition.is_async else "generator"):
             cx.close(scope)
@@ -242,7 +243,7 @@ def _enclosing(cx: Lowering, helper: Helper) -> Environment:
         variable = scope.variables[name] = Variable(name, None, cell)
         if original := known.environment.find(name):
             variable.filled = original.filled
-            fact = cx.facts.get(original.alias) if original.alias else None
+            fact = cx.facts.get(original.alias) if original.alias else original.fact
             if isinstance(original.alias, Constant):
                 variable.alias = original.alias
             elif isinstance(fact, LocalFunction | Hint):

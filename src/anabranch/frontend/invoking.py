@@ -1,10 +1,11 @@
 """Decides what a call becomes: an op, an inlined helper, a `Call`, a host task or opaque."""
 
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from anabranch.frontend.context import Bound, Lowering, RunSync
@@ -42,11 +43,11 @@ def class_attribute(cx: Lowering, classes: Sequence[type], name: str, *, guard: 
 
 
 def settle(cx: Lowering, callee: Value) -> Value:
-    """An argument that is a table function or a Program, as a guarded constant."""
+    """An argument that is a table function, a module or a Program, as a guarded constant."""
     hint = cx.hint(callee)
     if hint and not isinstance(callee, Constant):
         is_program = issubclass(type(hint.seen), Callee) and hint.seen._function is None
-        if is_program or op_for(hint.seen):
+        if is_program or op_for(hint.seen) or type(hint.seen) is ModuleType:
             cx.guards.same(hint.path, hint.seen)
             return Constant(value=hint.seen)
     return callee
@@ -58,7 +59,9 @@ def resolve(cx: Lowering, callee: Value, use: Use) -> tuple[Helper | Callee | No
     marked, runs = False, use is Use.AWAIT
     while True:
         fact = cx.hint(callee) or cx.facts.get(callee)
-        kind = type(fact.seen) if isinstance(fact, Hint) else type(None)
+        kind: type = type(fact.seen) if isinstance(fact, Hint) else type(None)
+        if isinstance(fact, Hint) and op_for(fact.seen):
+            return None, []
         if isinstance(fact, RunSync) and use is Use.PLAIN:
             callee, runs = fact.callee, True
         elif isinstance(fact, Bound):
@@ -86,8 +89,6 @@ def resolve(cx: Lowering, callee: Value, use: Use) -> tuple[Helper | Callee | No
             callee = Constant(value=class_attribute(cx, kind.__mro__, "__call__", guard=True))
         else:
             return None, []
-    if isinstance(fact, Hint) and op_for(fact.seen):
-        return None, []
     helper = find_helper(cx, callee, marked=marked)
     # Awaiting a jit function runs a plain `def` too.
     if helper and (helper.suits(use) or (marked and helper.suits(Use.PLAIN))):
@@ -107,7 +108,7 @@ def invoke(
     if result := call_within(cx, callee, positional, keywords, use):
         return result
     if isinstance(callee, Constant) and use is not Use.AWAIT:
-        _refuse_frame_readers(cx, callee.value, positional)
+        _refuse_frame_readers(cx, callee.value, positional, keywords)
         if (callee.value is min or callee.value is max) and len(positional) > 1 and not keywords:
             return _extreme(cx, "lt" if callee.value is min else "gt", positional)
         op = op_for(callee.value)
@@ -157,8 +158,11 @@ def _takes(op: Op, count: int, keywords: Keywords) -> bool:
     return op.name != "call" and not keywords and count == operands
 
 
-def _refuse_frame_readers(cx: Lowering, function: Any, positional: Sequence[Value]) -> None:
-    given = sum(not (isinstance(v, Constant) and v.value is None) for v in positional)
+def _refuse_frame_readers(
+    cx: Lowering, function: Any, positional: Sequence[Value], keywords: Keywords
+) -> None:
+    stated = itertools.takewhile(lambda v: getattr(v, "value", v) is not None, positional)
+    given = len(list(stated)) + ("globals" in keywords)
     for reader, enough in _READ_THE_FRAME:
         if function is reader and given < enough:
             raise cx.refuse(

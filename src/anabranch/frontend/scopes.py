@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from anabranch.gil import breathe
+
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -91,6 +93,14 @@ def function_names(function: FunctionNode) -> Names:
     return names
 
 
+def only_forwards_keywords(function: FunctionNode) -> bool:
+    """Whether a function's `**kwargs` is only ever passed on, so that nothing can change it."""
+    name = function.args.kwarg and function.args.kwarg.arg
+    nodes = list(ast.walk(function))
+    uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == name}
+    return uses <= {node.value for node in nodes if isinstance(node, ast.keyword) and not node.arg}
+
+
 def comprehension_names(node: Comprehension) -> Names:
     targets = (item for clause in node.generators for item in ast.walk(clause.target))
     return Names(Counter(name for item in targets if (name := _bound_by(item))))
@@ -109,7 +119,9 @@ def mangle_private_names(tree: ast.AST) -> None:
     """Rewrite `__x` in a class `C` to `_C__x`, as Python's compiler does."""
     pending = [(tree, "")]
     while pending:
+        breathe()
         node, owner = pending.pop()
+        inner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else owner
         if owner and not isinstance(node, ast.keyword | ast.alias):
             for key in ("id", "attr", "arg", "name", "rest"):
                 if isinstance(name := getattr(node, key, None), str):
@@ -119,10 +131,7 @@ def mangle_private_names(tree: ast.AST) -> None:
         elif isinstance(node, ast.alias):
             node.asname = node.asname and _mangled(node.asname, owner)
         for child in ast.iter_child_nodes(node):
-            if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
-                pending.append((child, node.name.lstrip("_")))
-            else:
-                pending.append((child, owner))
+            pending.append((child, inner if isinstance(child, ast.stmt) else owner))
 
 
 def _mangled(name: str, owner: str) -> str:

@@ -59,7 +59,7 @@ class _Analysis:
         for node in block:
             if state is None:
                 break
-            if isinstance(node, Apply) and node.op.name == "check_bound":
+            if isinstance(node, Apply) and node.op.rule == "check_bound":
                 if not state & self.bits.get(node.inputs[0], 0):
                     continue
                 self.checked.add(node.inputs[0])
@@ -135,8 +135,8 @@ def finish(cx: Lowering) -> None:
     used = {value for node in walk(body) for value in _reads(node)}
     prologue = []
     for node in reversed(cx.prologue):
-        assert isinstance(node, Apply)
-        if node.outputs[0] in used:
-            used.update(node.inputs)
+        assert isinstance(node, Apply | Assign)
+        if (node.outputs if isinstance(node, Apply) else node.targets)[0] in used:
+            used.update(_reads(node))
             prologue.append(node)
     body[:0] = reversed(prologue)

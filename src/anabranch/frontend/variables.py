@@ -1,19 +1,29 @@
 """Reads and writes of locals, closure cells and globals."""
 
 import ast
+import sys
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from anabranch.frontend.context import NOT_YET_BOUND, Environment, Lowering, Variable, lowers
+from anabranch.frontend.context import (
+    NOT_YET_BOUND,
+    Environment,
+    LocalFunction,
+    Lowering,
+    Variable,
+    lowers,
+)
 from anabranch.frontend.guards import Hint
 from anabranch.frontend.scopes import Names
 from anabranch.graph.nodes import Apply, Callee, Constant, Value
 from anabranch.ops import UNBOUND, op_for
 
 _CODE_TYPES = (ModuleType, FunctionType, type, np.ufunc, type(np.sum), Callee)
+_SAME_FRAME = (ast.ListComp, ast.SetComp, ast.DictComp) if sys.version_info >= (3, 12) else ()
+_NEED_A_FRAME = frozenset({"globals", "super", "locals", "vars", "dir", "eval", "exec"})
 _LITERAL_TYPES = (type(None), type(...), bool, int, float, complex, str, bytes)
 
 
@@ -87,15 +97,22 @@ def load(cx: Lowering, name: str) -> Value:
             cx.facts[value] = variable.fact
         return value
     # Checks that turn out to be needless are dropped once the graph is whole.
-    cx.do("check_bound", variable.slot, name)
+    cx.do("check_bound" if _is_own(cx, variable) else "check_free", variable.slot, name)
     return variable.alias or (cx.temporary(variable.slot) if variable.volatile else variable.slot)
 
 
 def _load_cell(cx: Lowering, variable: Variable) -> Value:
     if variable.filled:
         return cx.op("getattr", variable.cell, "cell_contents")
-    own = variable.owner is not None and variable.owner.node is cx.frame.definition.node
-    return cx.op("read_cell", variable.cell, variable.name, own)
+    return cx.op("read_cell", variable.cell, variable.name, _is_own(cx, variable))
+
+
+def _is_own(cx: Lowering, variable: Variable) -> bool:
+    """Whether Python would take it for a local here. That decides the error if it is unbound."""
+    scope = cx.environment
+    while scope is not variable.owner and scope.parent and isinstance(scope.node, _SAME_FRAME):
+        scope = scope.parent
+    return scope is variable.owner
 
 
 def _load_global(cx: Lowering, name: str) -> Value:
@@ -104,7 +121,7 @@ def _load_global(cx: Lowering, name: str) -> Value:
     namespace, builtins = cx.frame.namespace, cx.frame.builtins
     if name in namespace or name not in builtins:
         found = resolve_global(cx, namespace, name)
-    elif not _is_rebound(cx, namespace, name) and (found := resolve_global(cx, builtins, name)):
+    elif not _hides_builtin(cx, name) and (found := resolve_global(cx, builtins, name)):
         cx.guards.require(f"{name!r} not in {cx.guards.name(namespace)}")
     else:
         return cx.op("global_or_builtin", namespace, builtins, name)
@@ -113,10 +130,16 @@ def _load_global(cx: Lowering, name: str) -> Value:
     return found or cx.op("global", namespace, name)
 
 
+def _hides_builtin(cx: Lowering, name: str) -> bool:
+    # Called as unknown functions, these would quietly look at a frame of ours.
+    return name not in _NEED_A_FRAME and _is_rebound(cx, cx.frame.namespace, name)
+
+
 def _is_rebound(cx: Lowering, namespace: dict[str, Any], name: str) -> bool:
     if namespace is cx.frame.namespace and name in cx.frame.definition.file.rebound_globals:
         return True
-    return cx.findings.knows("rebound", id(namespace), name)
+    knows = cx.findings.knows
+    return knows("rebound", id(namespace), name) or knows("exposed", id(namespace))
 
 
 def resolve_global(cx: Lowering, namespace: dict[str, Any], name: str) -> Constant | None:
@@ -162,14 +185,18 @@ def _write(
         if variable.slot is None:
             continue
         fixed = isinstance(value, Constant) or value in cx.invariants
-        fixed |= trusted and value in cx.facts
-        if fixed and variable.single and not variable.was_read:
-            variable.alias = value
-            cx.markers.add(variable.slot)
+        fact = cx.facts.get(value) if trusted else None
+        if variable.single and not variable.was_read:
+            if fixed or (isinstance(fact, LocalFunction) and not fact.real):
+                variable.alias = value
+                cx.markers.add(variable.slot)
+            elif fact:
+                variable.alias = variable.slot
+                cx.facts[variable.slot] = fact
         if isinstance(last, Apply) and value in last.outputs and last.op.name.startswith("call"):
             variable.holds_object = True
         slots.append(variable.slot)
-        sources.append(None if variable.alias else value)
+        sources.append(None if variable.slot in cx.markers else value)
     if slots:
         cx.assign(slots, sources)
 

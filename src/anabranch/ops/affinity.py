@@ -10,12 +10,12 @@ from typing import Any
 from anabranch.ops.statements import opaque
 
 _LOOP_PACKAGES = frozenset({"trio", "asyncio", "_asyncio", "anyio", "sniffio", "uvloop"})
-#: These are meant for other threads, and fail or block for good on the loop's own.
-_FOR_THREADS = frozenset({"from_thread_run", "from_thread_run_sync", "run_coroutine_threadsafe"})
 #: Code that uses one of these names is taken to use the loop, whatever object it has in hand.
 _LOOP_METHODS = frozenset(
     {"send_nowait", "receive_nowait", "start_soon", "create_task", "call_soon", "call_later"}
 )
+#: These mention asyncio, if at all, only to notice it. Their work is for a worker.
+_WORKER_PACKAGES = frozenset({"numpy", "scipy", "logging", "unittest", "anabranch"})
 _MOST_OBJECTS = 64
 
 
@@ -23,24 +23,21 @@ def _from_loop_package(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LOOP_PACKAGES
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_loop_class(kind: type) -> bool:
-    return any(_from_loop_package(base.__module__) for base in kind.__mro__)
-
-
 def _belongs_to_loop(item: Any) -> bool:
     kind = type(item)
     if issubclass(kind, ModuleType):
         return _from_loop_package(item.__name__)
     if kind is FunctionType or kind is BuiltinMethodType:
-        return _from_loop_package(item.__module__) and item.__name__ not in _FOR_THREADS
-    return _is_loop_class(item if issubclass(kind, type) else kind)
+        return _from_loop_package(item.__module__)
+    bases = (item if issubclass(kind, type) else kind).__mro__
+    return any(_from_loop_package(base.__module__) for base in bases)
 
 
-def names_in(code: CodeType) -> set[str]:
+@functools.lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> frozenset[str]:
     """The globals and attributes that some code, or code nested in it, mentions."""
     nested = (names_in(item) for item in code.co_consts if isinstance(item, CodeType))
-    return set(code.co_names).union(*nested)
+    return frozenset(code.co_names).union(*nested)
 
 
 def reached_by(function: FunctionType, receiver: Any = None) -> Iterator[Any]:
@@ -83,30 +80,24 @@ def _parts(item: Any) -> list[Any]:
 @opaque
 def needs_loop(callee: Any) -> bool:
     """Whether `callee` is part of trio, asyncio or AnyIO, or plainly uses such a part."""
-    pending, seen = [callee], set()
-    for special in ("__init__",) if isinstance(callee, type) else ("__call__",):
-        method = inspect.getattr_static(callee, special, None) if _is_python(callee) else None
-        if type(method) is FunctionType:
+    pending = [callee]
+    if type(callee) not in (FunctionType, MethodType, BuiltinMethodType):
+        special = "__init__" if issubclass(type(callee), type) else "__call__"
+        if type(method := inspect.getattr_static(callee, special, None)) is FunctionType:
             pending.append(MethodType(method, callee))
+    seen: set[object] = set()
     for item in pending:
         if _belongs_to_loop(item):
             return True
-        code = getattr(item, "__code__", None) if type(item) in (FunctionType, MethodType) else None
-        key = (code, type(item)) if code else id(item)
+        function = item.__func__ if type(item) is MethodType else item
+        key = (id(function), type(item))
         if key in seen or len(seen) > _MOST_OBJECTS:
             continue
         seen.add(key)
-        if code and not _LOOP_METHODS.isdisjoint(code.co_names):
-            return True
-        if not (code and _is_library(item.__module__)):
-            pending += _parts(item)
+        if type(function) is FunctionType:
+            if not _LOOP_METHODS.isdisjoint(function.__code__.co_names):
+                return True
+            if str(function.__module__).partition(".")[0] in _WORKER_PACKAGES:
+                continue
+        pending += _parts(item)
     return False
-
-
-def _is_python(callee: Any) -> bool:
-    return type(callee) not in (FunctionType, MethodType, BuiltinMethodType)
-
-
-def _is_library(module: object) -> bool:
-    """Libraries that mention asyncio only to notice it, and whose work is for a worker."""
-    return str(module).partition(".")[0] in {"numpy", "scipy", "logging", "anabranch", "unittest"}

@@ -34,6 +34,16 @@ def check_bound(value: Any, name: str) -> None:
         )
 
 
+def check_free(value: Any, name: str) -> None:
+    """`check_bound`, for a variable of an enclosing function."""
+    if value is UNBOUND:
+        raise NameError(
+            f"cannot access free variable {name!r} where it is not associated with a value"
+            " in enclosing scope",
+            name=name,
+        )
+
+
 def read_global(namespace: dict[str, Any], name: str) -> Any:
     try:
         return namespace[name]
@@ -78,6 +88,7 @@ define("index", operator.index, rule="to_integer", variant="index")
 define("float", float, rule="float")
 define("isinstance", isinstance, rule="isinstance")
 define("check_bound", check_bound, rule="check_bound")
+define("check_free", check_free, rule="check_bound")
 #: With several outputs a kernel's result is unpacked, so `identity` also serves `a, b = pair`.
 define("loop_iter", private_iterator, OPAQUE, rule="iter")
 define("advance", advance, OPAQUE, rule="advance")
@@ -85,7 +96,21 @@ define("raise", raise_error, OPAQUE)
 
 for _builtin in (complex, divmod, str, repr, format):
     define(_builtin.__name__, _builtin)
-for _consumer in (tuple, list, set, dict, sum, min, max, any, all, sorted, zip, enumerate, reversed):
+for _consumer in (
+    tuple,
+    list,
+    set,
+    dict,
+    sum,
+    min,
+    max,
+    any,
+    all,
+    sorted,
+    zip,
+    enumerate,
+    reversed,
+):
     # These use up an iterator, which may be a generator of the user's.
     define(_consumer.__name__, _consumer, OPAQUE)
 

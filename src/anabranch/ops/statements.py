@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mappin
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from anabranch.ops.language import UNBOUND, check_bound, read_global
+from anabranch.ops.language import UNBOUND, check_bound, check_free, read_global
 from anabranch.ops.record import Effect, define
 
 Namespace = dict[str, Any]
@@ -89,13 +89,7 @@ def read_cell(cell: CellType, name: str, own: bool) -> Any:
         return cell.cell_contents
     except ValueError:
         pass
-    if own:
-        check_bound(UNBOUND, name)
-    raise NameError(
-        f"cannot access free variable {name!r} where it is not associated with a value"
-        " in enclosing scope",
-        name=name,
-    )
+    (check_bound if own else check_free)(UNBOUND, name)
 
 
 @opaque
