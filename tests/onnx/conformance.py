@@ -56,7 +56,7 @@ def is_setting(value):
 
 
 def check(case, processors, *, as_exported=False):
-    """Run a case and return its listing.
+    """Run a case and return the names of the kernels that are not table ops.
 
     `as_exported` makes it look like a real model: small inputs after the first become constants,
     and the first input's extents become symbolic.
@@ -78,17 +78,17 @@ def check(case, processors, *, as_exported=False):
             results = program.run_sync(**feed)
         assert_same(list(feed.values()), list(before.values()), 0, 0)
         assert_same(results, [plain(value) for value in outputs], case.rtol, case.atol)
-    return str(program)
+    return " ".join(program.code.kernels)
 
 
 def outcome(case):
     try:
-        listing = check(case, ["native", "numpy"])
+        kernels = check(case, ["native", "numpy"])
     except ab.CompileError:
         return "refused"
     except Exception:
         return "failed"
-    ways = (way for way in ("reference", "deferred") if f"onnx.{way}." in listing)
+    ways = (way for way in ("reference", "deferred") if f"onnx.{way}." in kernels)
     return f"passed ({next(ways, 'table ops only')})"
 
 

@@ -11,12 +11,13 @@ import zlib
 
 import pytest
 
+from anabranch.native import gates
 from tests.onnx.conformance import assert_same, cases, check, plain
 from tests.onnx.helpers import judge, load
 
 RANDOM = "test_bernoulli.*"
 OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-LAST_BITS = "test_logsoftmax_small_log_probability.*_expanded.*|test_attention_4d_causal_fp16.*"
+LAST_BITS = "test_logsoftmax_small_log.*_expanded(_ver18)?|test_attention_4d_causal_fp16.*"
 EXPECTED_FAILURES = {
     RANDOM: "it expects the draws of one particular random generator",
     OVERHANG: "it counts ceil_mode's overhang as padding, which ONNX Runtime does not",
@@ -54,7 +55,8 @@ def test_node_with_constant_settings_and_symbolic_extents(name):
 
 
 @pytest.mark.parametrize("name", SHARE)
-def test_node_on_the_default_processors(name):
+def test_node_on_the_default_processors(name, monkeypatch):
+    monkeypatch.setattr(gates, "EAGER", True)  # Or work this small would stay in Python.
     check(cases()[name], ["native", "numpy"], as_exported=True)
 
 

@@ -44,6 +44,11 @@ def test_a_loop_without_a_condition_runs_its_trip_count(processors):
     assert program.run_sync(-2, 1.0) == (1.0,)
 
 
+def test_the_body_can_stop_a_loop_that_has_no_condition_input():
+    proto = model(DOUBLING.replace("Identity(c)", "Less(i, two)"), two=2)
+    assert assert_matches(proto, {"n": 9, "x": ONE}).run_sync(9, 1.0) == (8.0,)
+
+
 async def test_an_endless_loop_can_be_cancelled(processors):
     program = load(model(DOUBLING), processors)
     with trio.fail_after(30), trio.move_on_after(0.2) as scope:

@@ -56,8 +56,9 @@ def test_a_wrong_input_says_what_the_model_expects(processors):
 
 def test_results_share_no_memory_with_weights_arguments_or_each_other(processors):
     proto = model(
-        """g (float[2,2] x) => (float[] a, float[] b, float[] c, float[] d, float[] e) {
+        """g (float[2,2] x) => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f) {
           a = Identity(w)  b = Reshape(x, flat)  c = Neg(x)  d = Reshape(c, flat)  e = Transpose(c)
+          f = Neg(x)
         }""",
         w=normal(2),
         flat=[-1],
@@ -114,11 +115,11 @@ def test_a_saved_model_runs_again(tmp_path):
     assert [port.name for port in again.inputs] == ["x", "gain"]
 
 
-def test_a_reference_kernel_is_marked_and_cannot_be_saved(tmp_path):
+def test_a_reference_kernel_is_marked_and_saving_names_it(tmp_path):
     proto = model("g (float[2,2] x) => (float y) { y = Det(x) }", 22)
     program = assert_matches(proto, {"x": normal(2, 2)})
     assert "onnx.reference.Det" in str(program)
-    with pytest.raises(ab.Error, match=r"onnx\.reference\.Det"):
+    with pytest.warns(UserWarning, match=r"onnx\.reference\.Det"):
         program.save(tmp_path / "m.abp")
 
 
@@ -245,3 +246,13 @@ def test_short_or_missing_external_data_is_refused(external):
     (external.parent / "weights.bin").unlink()
     with pytest.raises(ab.CompileError, match="no such file"):
         ab.onnx.load(external)
+
+
+def test_a_setting_that_nothing_covers_at_this_opset_is_refused_with_the_reason():
+    text = """g (float[1,1,4,4] x) => (float[] y) {
+      y = Resize<mode = "linear", antialias = 1>(x, "", scales)
+    }"""
+    scales = np.float32([1, 1, 0.5, 0.5])
+    assert_matches(model(text, 19, scales=scales), {"x": normal(1, 1, 4, 4)})
+    with pytest.raises(ab.CompileError, match=r"Resize \(opset 18\): antialiasing"):
+        ab.onnx.load(model(text, 18, scales=scales))
