@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 import re
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,11 +18,10 @@ _TYPED = re.compile(r"(bool|u?int\d+|float\d+|complex\d+):(.+)", re.DOTALL)
 _NUMBERS = {"inf": math.inf, "nan": math.nan}
 
 
-def read_arguments(
-    words: Sequence[str], name: str, wanted: inspect.Signature | list[str]
-) -> tuple[list[Any], dict[str, Any]]:
-    """Read the words, and check that they suit the parameters."""
-    names = list(wanted.parameters if isinstance(wanted, inspect.Signature) else wanted)
+def read_arguments(words: Sequence[str], target: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Read the words, and check that they suit the target's parameters."""
+    parameters = target._signature.parameters
+    names = list(parameters)
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     for word in words:
@@ -42,7 +42,20 @@ def read_arguments(
                 args.append(value)
             elif kwargs.setdefault(key, value) is not value:
                 raise Failure(f"the argument {key!r} is given twice")
-    return _bind(args, kwargs, name, wanted)
+    try:
+        target._bind(tuple(args), kwargs)
+    except TypeError as error:
+        call = f"{target.__name__}({', '.join(map(_plain_parameter, parameters.values()))})"
+        why = str(error).removeprefix(f"{target.__name__}: ").partition(". Its inputs")[0]
+        given = len(args) + len(kwargs)
+        raise Failure(f"wrong arguments for {call}, {given} given: {why}") from None
+    return args, kwargs
+
+
+def _plain_parameter(parameter: inspect.Parameter) -> str:
+    if parameter.default is parameter.empty:
+        return parameter.name
+    return f"{parameter.name}={reprlib.repr(parameter.default)}"
 
 
 def _only(values: dict[str, Any], text: str) -> Any:
@@ -104,27 +117,3 @@ def _literal(text: str) -> Any:
         return np.array(value, typed[1]) if typed else value
     except (ValueError, TypeError, OverflowError) as error:
         raise Failure(f"cannot make an array of {text!r}: {error}") from None
-
-
-def _bind(
-    args: list[Any], kwargs: dict[str, Any], name: str, wanted: inspect.Signature | list[str]
-) -> tuple[list[Any], dict[str, Any]]:
-    given = f"{len(args) + len(kwargs)} given"
-    if isinstance(wanted, inspect.Signature):
-        try:
-            wanted.bind(*args, **kwargs)
-        except TypeError as error:
-            shown = ", ".join(
-                str(p.replace(annotation=p.empty)) for p in wanted.parameters.values()
-            )
-            raise Failure(f"wrong arguments for {name}({shown}), {given}: {error}") from None
-        return args, kwargs
-    rest = wanted[len(args) :]
-    problems = [
-        *(["too many arguments"] if len(args) > len(wanted) else []),
-        *(f"{key!r} is not expected here" for key in kwargs if key not in rest),
-        *(f"{key!r} is missing" for key in rest if key not in kwargs),
-    ]
-    if problems:
-        raise Failure(f"wrong arguments for {name}({', '.join(wanted)}), {given}: {problems[0]}")
-    return [*args, *(kwargs[key] for key in rest)], {}

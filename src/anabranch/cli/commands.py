@@ -17,7 +17,7 @@ from anabranch.cli import results
 from anabranch.cli.arguments import read_arguments
 from anabranch.cli.failures import Exit, Failure, explain
 from anabranch.cli.report import report
-from anabranch.cli.targets import load_target, parameters, yields
+from anabranch.cli.targets import load_target, yields
 from anabranch.program.listing import describe_task
 from anabranch.traces.views import VIEWS
 from anabranch.traces.views.base import counted, plain
@@ -36,7 +36,7 @@ def run(options: Namespace, reply: Reply) -> None:
     _check_output(options.output, ".npy", ".npz")
     _check_output(options.trace or None, ".json")
     target = _target(options)
-    args, kwargs = read_arguments(options.arguments, target.__name__, parameters(target))
+    args, kwargs = read_arguments(options.arguments, target)
     tracing = options.trace is not None or options.live or options.stop_at_nan
     hook = ab.stop_at_nan if options.stop_at_nan else None
     with ab.trace(on_kernel=hook, live=options.live) if tracing else nullcontext() as trace:
@@ -157,7 +157,7 @@ def _program(options: Namespace) -> Any:
     """Example arguments are optional: they only say which types to prepare for."""
     target = _target(options)
     if options.arguments:
-        args, kwargs = read_arguments(options.arguments, target.__name__, parameters(target))
+        args, kwargs = read_arguments(options.arguments, target)
         return target.compile(*args, **kwargs)
     return target if isinstance(target, ab.Program) else target.compile()
 

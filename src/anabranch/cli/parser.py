@@ -21,7 +21,7 @@ exit codes:
 
 _CALLS = """\
 a TARGET is one of:
-  FILE.py:FUNCTION   a function, with or without @ab.jit (FILE.py, if it has only one)
+  FILE.py:FUNCTION   a function, with or without @ab.jit
   FILE.abp           a saved program
   FILE.onnx          an ONNX model
 

@@ -30,13 +30,6 @@ def load_target(text: str) -> Any:
             return ab.load(path)
 
 
-def parameters(target: Any) -> inspect.Signature | list[str]:
-    """A function's signature, or the names of a program's inputs, which may be any text."""
-    if isinstance(target, ab.Program):
-        return [port.name for port in target.inputs]
-    return inspect.signature(target.__wrapped__)
-
-
 def yields(target: Any) -> bool:
     if isinstance(target, ab.Program):
         return target.code.generator

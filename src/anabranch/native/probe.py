@@ -1,7 +1,8 @@
 """Watches native code for a trace: writes the IR that fills in a `Tally`.
 
-Every segment is counted. Reading the clock costs as much as some fifty scalar tasks, so it is read
-after array work, on a segment's first few passes, and now and then at a loop's back edge.
+Every segment is counted. Reading the clock costs as much as a tiny kernel, so those are sampled: a
+dozen in a row are timed, then many are not. The time that passed meanwhile is set aside, for the
+reader to divide among them.
 """
 
 import weakref
@@ -12,15 +13,35 @@ from anabranch.native import capi
 from anabranch.native.ir import I64, WORD, Fn, Int, Module, Val
 from anabranch.native.memory import argument
 from anabranch.native.segment import Segment
-from anabranch.native.structs import CURSOR, Context
+from anabranch.native.structs import CURSOR, Context, Struct
 from anabranch.native.tally import MOST_TRIPS, Header, Ledger, Stretch
 from anabranch.native.values import Entry, Scalar
 from anabranch.program.bound import BoundStream
 
 #: The attribute of a cursor that holds the words of its tally.
 _WORDS = "tally_words"
-#: Scalar work, in nanoseconds of the time that Python would take, between readings of the clock.
-_UNTIMED_WORK = 50_000
+#: In nanoseconds of the time that Python would take, which native code keeps count of anyway: the
+#: most work between two readings, and the least that is always worth one.
+_LONGEST_GAP, _WORTH_TIMING = 400_000, 20_000
+_SAMPLE_LENGTH = 12
+
+
+class _Pace(Struct):
+    """How one stay in native code is being timed."""
+
+    #: The work that had been done at the last reading.
+    read_at: Int
+    #: How many more array segments are timed, however small they are.
+    sampling: Int
+
+
+class _Counters(Struct):
+    """`tally.Counters`, as generated code sees them."""
+
+    passes: Int
+    timed: Int
+    time: Int
+    set_aside: Int
 
 
 class TallyProbe:
@@ -37,20 +58,30 @@ class TallyProbe:
         if not positions:
             return
         fn, first = code.fn, self._first
-        words, per_task, timed_at, note = self._prologue(code)
+        words, per_task, pace_address, note = self._prologue(code)
         sites = tuple(first + position for position in positions)
         stretch = Stretch(sites, None if target is None else first + target, array_work)
         for number in self._ledger.numbers(stretch):
-            offset = WORD * (Header.SIZE + 2 * number)
-            count = fn.load(words, offset) + 1
-            fn.store(count, words, offset)
-        trips = self._trips(code, positions)
-        due: Int = array_work or count <= per_task
-        if not array_work and target is not None and target <= positions[-1]:
-            due |= code.saved.value - fn.load(timed_at) > _UNTIMED_WORK
-        with fn.when(due, rarely=not array_work):
-            fn.call(note, None, words, number, *trips)
-            fn.store(code.saved.value, timed_at)
+            counters = _counters(fn, words, number)
+            count = counters.passes + 1
+            counters.passes = count
+        trips, pace = self._trips(code, positions), _Pace(fn, pace_address)
+        work, own = code.saved.value, code.unrecorded
+        due: Int = count <= per_task
+        if array_work:
+            due |= (pace.sampling > 0) | (own > _WORTH_TIMING)
+        if gap := self._longest_gap(positions[-1], target, array_work):
+            due |= work - pace.read_at > gap
+        with fn.when(due, rarely=True):
+            fn.call(note, None, words, number, pace_address, work, own, *trips)
+
+    def _longest_gap(self, last: int, target: int | None, array_work: bool) -> int | None:
+        flow = self._stream.flow
+        loops = flow.loops_around(last)
+        if target is not None and loops and not loops[-1] <= target <= flow.loops[loops[-1]]:
+            # What a loop has left untimed should not fall to whatever follows it.
+            return _WORTH_TIMING
+        return _LONGEST_GAP if array_work or (target is not None and target <= last) else None
 
     def _prologue(self, code: Segment) -> tuple[Val, Val, Val, str]:
         """Find the cursor's tally on entering the region, while the GIL is still held."""
@@ -62,10 +93,10 @@ class TallyProbe:
             array = capi.call(fn, "PyObject_GetAttr", I64, cursor, name)
             words = fn.load(array, capi.ARRAY_DATA)
             capi.call(fn, "Py_DecRef", None, array)
-            per_task, timed_at = fn.load(words, WORD * Header.PER_TASK), fn.scratch(WORD)
-            fn.store(0, timed_at)
+            per_task, pace = fn.load(words, WORD * Header.PER_TASK), fn.scratch(_Pace.size)
+            _Pace(fn, pace).fill(sampling=_SAMPLE_LENGTH)
             fn.block, fn.known = block, known
-            self._prologues[code] = words.text, per_task.text, timed_at.text, _write_note(fn.module)
+            self._prologues[code] = words.text, per_task.text, pace.text, _write_note(fn.module)
         first, second, third, note = self._prologues[code]
         return Val(fn, first, I64), Val(fn, second, I64), Val(fn, third, I64), note
 
@@ -82,25 +113,37 @@ class TallyProbe:
         return trips + [0] * (MOST_TRIPS - len(trips))
 
 
+def _counters(fn: Fn, words: Val, number: Int) -> Any:
+    return _Counters(fn, words + (number * _Counters.size + WORD * Header.SIZE))
+
+
 def _write_note(module: Module) -> str:
-    """Give the time since the last reading to a segment, and log it if it is early or slow."""
-    fn = Fn(module, 2 + MOST_TRIPS)
+    """Account for the time since the last reading, and log the segment if it is early or slow."""
+    fn = Fn(module, 5 + MOST_TRIPS)
     fn.attributes += " noinline"
-    words, number, *trips = fn.parameters
+    words, number, pace_address, work, own, *trips = fn.parameters
+    counters, pace = _counters(fn, words, number), _Pace(fn, pace_address)
 
     def field(index: Int) -> Any:
         return fn.load(words, WORD * index)
 
-    now, lap = capi.nanoseconds(fn), field(Header.LAP)
-    begin = fn.load(lap)
+    now, lap, gap = capi.nanoseconds(fn), field(Header.LAP), work - pace.read_at
+    elapsed = now - fn.load(lap)
     fn.store(now, lap)
     fn.store(number, words, WORD * Header.LATEST)
-    at = number * 2 + Header.SIZE
-    fn.store(field(at + 1) + (now - begin), words, WORD * (at + 1))
-    wanted = (field(at) <= field(Header.PER_TASK)) | (now - begin > field(Header.SLOW))
+    # The time is this segment's own only if most of the work since the last reading was.
+    alone = gap <= own * 2
+    spent = fn.select(alone, elapsed, 0)
+    counters.time += spent
+    counters.timed += alone.cast(I64)
+    counters.set_aside += elapsed - spent
+    restart = (gap > _LONGEST_GAP) | (own > _WORTH_TIMING)
+    pace.read_at, pace.sampling = work, fn.select(restart, _SAMPLE_LENGTH, pace.sampling - 1)
+
+    wanted = (counters.passes <= field(Header.PER_TASK)) | (spent > field(Header.SLOW))
     used = field(Header.USED)
     with fn.when(wanted & (used < field(Header.ROOM)), rarely=True):
-        entry = [number, begin, now, *trips]
+        entry = [number, now - spent, now, *trips]
         row = field(Header.LOG) + used * (WORD * len(entry))
         for index, word in enumerate(entry):
             fn.store(word, row, WORD * index)

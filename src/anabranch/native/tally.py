@@ -12,7 +12,7 @@ MOST_TRIPS = 4
 
 
 class Header(enum.IntEnum):
-    """The first words of a tally. A count and a time for each segment follow them."""
+    """The first words of a tally. The counters of each segment follow them."""
 
     #: The address of the word that says when the clock was last read, by either processor.
     LAP = 0
@@ -24,6 +24,15 @@ class Header(enum.IntEnum):
     #: The segment that last read the clock.
     LATEST = 6
     SIZE = 7
+
+
+class Counters(NamedTuple):
+    passes: int
+    #: How many of the passes were timed, and what those took.
+    timed: int
+    time: int
+    #: Time that was read here, but went on the untimed passes of this segment and of others.
+    set_aside: int
 
 
 class Stretch(NamedTuple):
@@ -68,7 +77,7 @@ class Tally:
     ) -> None:
         self._stretches = ledger.stretches
         self._log = np.empty((room, 3 + MOST_TRIPS), np.int64)
-        self.words = np.zeros(Header.SIZE + 2 * ledger.capacity, np.int64)
+        self.words = np.zeros(Header.SIZE + len(Counters._fields) * ledger.capacity, np.int64)
         log_address = self._log.__array_interface__["data"][0]
         self.words[: Header.SIZE] = (
             lap_address,
@@ -94,11 +103,11 @@ class Tally:
         self.words[Header.ROOM] = self.words[Header.USED] = keep
         self._log = self._log[:keep].copy()
 
-    def totals(self) -> Iterator[tuple[Stretch, int, int]]:
-        """Each segment that ran, with its count and its time."""
-        pairs = self.words[Header.SIZE :].reshape(-1, 2)
-        for number in np.flatnonzero(pairs[:, 0]):
-            yield self._stretches[number], int(pairs[number, 0]), int(pairs[number, 1])
+    def totals(self) -> Iterator[tuple[Stretch, Counters]]:
+        """Each segment that ran."""
+        rows = self.words[Header.SIZE :].reshape(-1, len(Counters._fields))
+        for number in np.flatnonzero(rows[:, 0]):
+            yield self._stretches[number], Counters(*rows[number].tolist())
 
     def entries(self) -> Iterator[tuple[Stretch, int, int, list[int]]]:
         """The log: segments with their beginnings, their ends and their trips."""

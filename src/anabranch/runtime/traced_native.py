@@ -1,12 +1,13 @@
 """Reads what traced native code has tallied, and meters the arrays that it allocates."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from anabranch.native.notes import Note
-from anabranch.native.tally import MOST_TRIPS, Ledger, Stretch, Tally
+from anabranch.native.tally import MOST_TRIPS, Counters, Ledger, Stretch, Tally
 from anabranch.ops import OPS, Effect
 from anabranch.runtime.buffers import Array, BufferPool, is_unshared
 from anabranch.traces.recorder import SLOW, Recorder
@@ -15,6 +16,8 @@ from anabranch.traces.records import Span, Total
 from anabranch.traces.series import SMALLEST_TRACKED, MemoryMeter
 
 _LONGEST_LOG = 8192
+#: Rough nanoseconds, used only to divide time that was measured for many passes together.
+_CLOCK, _SCALAR_KERNEL = 20, 0.4
 
 
 class NativeReadings:
@@ -31,33 +34,41 @@ class NativeReadings:
         self.tally = Tally(ledger, lap, self._budget.per_task, SLOW, max(room, 0))
 
     def close(self) -> None:
-        self.tally.close(self._budget.take(self.tally.logged))
+        # An entry may stand for two spans: its kernels, and its jump.
+        self.tally.close(self._budget.take(2 * self.tally.logged) // 2)
 
     def totals(self) -> Iterator[tuple[int, Total]]:
         ran, types = list(self.tally.totals()), self._types()
-        scalar = [(s, count) for s, count, _ in ran if not s.array_work and self._kernels(s)]
-        for stretch, count, time in ran:
-            kernels = self._kernels(stretch)
-            fused = kernels[-1] if stretch.array_work and kernels else None
+        for (stretch, counters), time in zip(ran, self._times(ran), strict=True):
+            count, arm, kernels = counters.passes, self._arm(stretch), self._kernels(stretch)
+            weights = {number: self._weight(number, types) for number in kernels}
+            whole = sum(weights.values())
             for number in stretch.sites:
-                site = self._sites[number]
+                site, total = self._sites[number], Total(count, native=count)
+                if number in weights:
+                    total.time = round(time * weights[number] / whole)
+                    total.detail = types.get(number, "")
+                    total.fused = kernels[-1] if stretch.array_work else None
+                total.taken = [count * (each == arm) for each in range(len(site.arms))]
                 if site.kind not in FOLLOWERS:
-                    taken = [count * (arm == self._arm(stretch)) for arm in range(len(site.arms))]
-                    group = fused if number in kernels else None
-                    yield number, Total(count, 0, count, taken, types.get(number, ""), group)
-            if self._is_back_edge(stretch) and not stretch.array_work:
-                # The clock is read here only now and then, for all of the loop's scalar work.
-                weights = [
-                    (number, float(passes))
-                    for other, passes in scalar
-                    for number in self._kernels(other)
-                    if stretch.target in self._sites[number].loops
-                ]
-            else:
-                weights = [(number, self._weight(number, types)) for number in kernels]
-            whole = sum(weight for _, weight in weights)
-            for number, weight in weights:
-                yield number, Total(time=round(time * weight / whole))
+                    yield number, total
+
+    def _times(self, ran: list[tuple[Stretch, Counters]]) -> list[float]:
+        """Each segment's own time, and its share of what its nest of loops has set aside."""
+        set_aside: dict[tuple[int, ...], int] = defaultdict(int)
+        claimed: dict[tuple[int, ...], float] = defaultdict(float)
+        claims = []
+        for stretch, (passes, timed, time, aside) in ran:
+            nest, kernels = self._sites[stretch.sites[0]].loops[:1], len(self._kernels(stretch))
+            each = kernels * _SCALAR_KERNEL
+            if stretch.array_work and kernels:
+                each = max(time / timed - _CLOCK, 1) if timed else _CLOCK
+            claims.append((nest, time, each * max(passes - timed, 0)))
+            set_aside[nest] += aside
+            claimed[nest] += claims[-1][2]
+        return [
+            time + set_aside[nest] * claim / (claimed[nest] or 1) for nest, time, claim in claims
+        ]
 
     def spans(self) -> Iterator[Span]:
         types = self._types()
@@ -94,9 +105,6 @@ class NativeReadings:
         return (
             site.targets.index(stretch.target) if site.arms and stretch.target is not None else None
         )
-
-    def _is_back_edge(self, stretch: Stretch) -> bool:
-        return stretch.target is not None and stretch.target <= stretch.sites[-1]
 
     def _weight(self, number: int, types: dict[int, str]) -> float:
         """A kernel's rough share of the time of those that it is fused with."""

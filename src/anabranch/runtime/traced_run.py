@@ -23,17 +23,11 @@ from anabranch.traces.recording import describe_error
 from anabranch.traces.records import Outcome, SpanKind, State
 from anabranch.traces.session import Collector
 
-_STATE_AFTER: dict[Pause, State] = {
-    Pause.BLOCKED: "wait",
-    Pause.CALLER: "host",
-    Pause.YIELDED: "queued",
-    Pause.STOPPED: "queued",
-}
+_STATE_AFTER: dict[Pause, State] = {Pause.BLOCKED: "wait", Pause.CALLER: "host"}
 _SPAN_KINDS: dict[type, SpanKind] = {
     tasks.EventRecord: "record",
     tasks.EventWait: "wait",
     tasks.StreamActive: "activate",
-    tasks.StreamSwitch: "activate",
     tasks.Call: "call",
     tasks.Host: "host",
     tasks.Emit: "host",
@@ -43,8 +37,8 @@ _SPAN_KINDS: dict[type, SpanKind] = {
 class TracedCursor(Cursor):
     run: "TracedRun"
     recorder: Recorder
-    #: Steps call this after each kernel.
-    mark: Callable[..., Any]
+    #: What each traced step begins by fetching.
+    recording_tools: tuple[Callable[..., Any], Callable[..., Any], dict[int, int]]
     #: Native code counts in this.
     tally_words: Any
 
@@ -63,7 +57,8 @@ class TracedCursor(Cursor):
         """Get ready to record, now that the program is known."""
         twin = self.run.twin
         recorder = self.recorder = self.run.recording.recorder(self.number, depth)
-        recorder.locate, self.mark = self._locate, recorder.marker()
+        recorder.locate = self._locate
+        self.recording_tools = recorder.marker(), recorder.jumped, recorder.counts
         if twin.notes:
             recorder.native = recorder.native or NativeReadings(recorder, twin.ledger, twin.notes)
             self._readings = cast(NativeReadings, recorder.native)
@@ -91,7 +86,7 @@ class TracedCursor(Cursor):
             pause = super().burst()
         finally:
             thread.step_aside, self._thread = before, 0
-        state = _STATE_AFTER.get(pause)
+        state: State | None = _STATE_AFTER.get(pause, "queued")
         if self.number and pause is not Pause.BLOCKED and pause is not Pause.YIELDED:
             state = self._held_since = None
         recorder.become(state, perf_counter_ns())
@@ -116,10 +111,19 @@ class TracedCursor(Cursor):
         if task is None:
             return super()._perform(task)
         site, trips, now = self._site(), self._present_trips(), perf_counter_ns()
+        if isinstance(task, tasks.StreamSwitch):
+            compare = self.run.program.code.op(task.compare).kernel
+            if not compare(self.get(task.left), self.get(task.right)):
+                self.recorder.counts[site] += 1
+                self.position += 1
+                return None
+            task = tasks.StreamActive(task.stream)
         kind = _SPAN_KINDS.get(type(task))
         if kind == "activate":
             woken = self.run.recording.recorder(task.stream, self.frame.depth)
             woken.outer_trips = self.recorder.outer_trips + trips
+            if woken.state is None:
+                woken.become("queued", now)
         pause = super()._perform(task)
         if pause is Pause.BLOCKED or pause is Pause.CALLER:
             self._held_since = self._held_since or now
@@ -205,8 +209,9 @@ class TracedRun(Run):
         self.last_error: BaseException | None = None
 
     def start(self) -> tuple[LoadedFunction, tuple[Any, ...]]:
-        _, arguments = super().start()
-        self.twin = traced_twin(self.program, self.recording.hook is not None)
+        with self.recording.recorder(0, 0).compiling():
+            _, arguments = super().start()
+            self.twin = traced_twin(self.program, self.recording.hook is not None)
         self.program = self.twin.program
         self.recording.set_listing(self.twin.listing)
         return self.program.entry, arguments

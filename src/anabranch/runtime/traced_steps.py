@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from anabranch.gil import compiling
+from anabranch.gil import compiling, this_thread
 from anabranch.native.gates import Gates
 from anabranch.native.notes import Note
 from anabranch.native.tally import Ledger
@@ -28,7 +28,7 @@ class TracedStatements(Statements):
         self._first = steps.first_site
         self._makers: dict[str, int] = {}
         self._unmarked: int | None = None
-        self.lines.append((2, "mark = run.mark; counts = run.recorder.counts"))
+        self.lines.append((2, "mark, jumped, counts = run.recording_tools"))
 
     def distribute(self, position: int, task: Task) -> None:
         self._unmarked = position
@@ -44,11 +44,13 @@ class TracedStatements(Statements):
 
     def switch_index(self, position: int, task: LabelSwitch) -> str:
         index = super().switch_index(position, task)
+        site = self._first + position
+        trips = "".join(f"{trip}, " for trip in self._trips(position))
         if task.truth:
             index = f"1 if {index} else 0"
+            if len(task.labels) == 2:
+                return f"jumped({site}, {index}, ({trips}))"
         table = f"{len(task.labels)}, {task.default is not None}"
-        trips = "".join(f"{trip}, " for trip in self._trips(position))
-        site = self._first + position
         return f"{self.bind(_switch)}(run.recorder, {site}, {index}, {table}, ({trips}))"
 
     def _call(self, op: Op, task: Kernel, operands: list[str]) -> str:
@@ -102,9 +104,9 @@ class TracedSteps(Steps):
         # A hook is shown every operand, so each has to be stored.
         return TracedStatements(self, frozenset() if self._hooked else self._foldable, in_locals)
 
-    def _write(self, position: int) -> Step:
-        with compiling():
-            return super()._write(position)
+    def __missing__(self, code: int) -> Step:
+        with this_thread.cursor.recorder.compiling():
+            return super().__missing__(code)
 
 
 class Twin:

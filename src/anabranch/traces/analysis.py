@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,8 +25,8 @@ class Line:
     time: int = 0
     #: How often its busiest task ran.
     count: int = 0
-    calls: int = 0
-    native_calls: int = 0
+    #: About how much of the time was in native code.
+    native_time: int = 0
 
     @property
     def source(self) -> Source:
@@ -69,6 +69,21 @@ class Profile:
     def text(self, source: Source | None) -> str:
         return self.listing.lines.get(source.file, {}).get(source.line, "") if source else ""
 
+    def sourced(self) -> Iterator[tuple[Site, Total]]:
+        return ((s, self.total(n)) for n, s in enumerate(self.listing.sites) if s.source)
+
+    def _originals(self, numbers: Iterable[int]) -> dict[int, int]:
+        """For loops or tests that are copies of one in the source, the first copy of each."""
+        seen: Counter[object] = Counter()
+        firsts: dict[object, int] = {}
+        originals = {}
+        for number in numbers:
+            site = self.listing.sites[number]
+            seen[site.function, site.source] += 1
+            key = (_line_of(site), seen[site.function, site.source]) if site.source else number
+            originals[number] = firsts.setdefault(key, number)
+        return originals
+
     @property
     def work(self) -> list[tuple[Site, Total]]:
         sites = self.listing.sites
@@ -88,16 +103,15 @@ class Profile:
                 ended[site.loops[-1]] += sum(
                     n for at, n in enumerate(total.taken) if at in site.exits
                 )
+        headers = [n for n, site in enumerate(sites) if site.loops[-1:] == (n,)]
+        trips: Counter[int] = Counter()
+        entries: Counter[int] = Counter()
+        for header, original in self._originals(headers).items():
+            if passes := self.total(header).count:
+                trips[original] += tested.get(header, passes) - ended[header]
+                entries[original] += max(passes - returns[header], 1)
         return [
-            Loop(
-                header,
-                site.source,
-                len(site.loops),
-                trips=tested.get(header, passes) - ended[header],
-                entries=max(passes - returns[header], 1),
-            )
-            for header, site in enumerate(sites)
-            if site.loops[-1:] == (header,) and (passes := self.total(header).count)
+            Loop(n, sites[n].source, len(sites[n].loops), trips[n], entries[n]) for n in entries
         ]
 
     def branches(self) -> list[Branch]:
@@ -105,11 +119,12 @@ class Profile:
         sites = self.listing.sites
         of_loops = {site.test for site in sites if site.exits}
         tests: dict[int, Counter[str]] = defaultdict(Counter)
+        originals = self._originals(n for n, site in enumerate(sites) if site.test == n)
         for number, site in enumerate(sites):
-            if site.test is not None and site.test not in of_loops:
+            if site.test in originals and site.test not in of_loops:
                 for arm, count in zip(site.arms, self.total(number).taken, strict=False):
                     if arm != UNSETTLED:
-                        tests[site.test][arm] += count
+                        tests[originals[site.test]][arm] += count
         return [
             Branch(n, sites[n].source, dict(taken)) for n, taken in tests.items() if taken.total()
         ]
@@ -130,22 +145,45 @@ def hot_lines(programs: Iterable[Profile]) -> list[Line]:
     """Every line that has a task, the costliest first."""
     lines: dict[tuple[str, int], Line] = {}
     for profile in programs:
-        # An inlined helper has tasks for each place that calls it, and each of them is a hit.
-        hits: Counter[Source] = Counter()
-        for number, site in enumerate(profile.listing.sites):
-            if (source := site.source) is None:
-                continue
-            key, total = (source.file, source.line), profile.total(number)
-            line = lines.setdefault(key, Line(*key, profile.text(source)))
-            if site.kind not in ("Free", "LabelGoto", "LabelSet"):
-                hits[source] = max(hits[source], total.count)
+        for site, total in profile.sourced():
+            key = _line_of(site)
+            line = lines.setdefault(key, Line(*key, profile.text(site.source)))
             if site.kind in WORK:
                 line.time += total.time
-                line.calls += total.count
-                line.native_calls += total.native
-        for source, count in hits.items():
-            lines[source.file, source.line].count += count
+                line.native_time += total.time * total.native // max(total.count, 1)
+        for key, count in _hits(profile).items():
+            lines[key].count += count
     return sorted(lines.values(), key=lambda line: (-line.time, -line.count))
+
+
+def _line_of(site: Site) -> tuple[str, int]:
+    assert site.source is not None
+    return site.source.file, site.source.line
+
+
+def _hits(profile: Profile) -> dict[tuple[str, int], int]:
+    """How often each line ran. It may have several copies, as an inlined helper's lines do."""
+    #: For each stretch of a line's tasks: the task that it opens with, and its highest count.
+    visits: dict[tuple[str, int], list[tuple[str, int]]] = defaultdict(list)
+    open_lines: list[Source] = []
+    for site, total in profile.sourced():
+        if site.kind in ("Free", "LabelGoto", "LabelSet"):
+            continue
+        own = visits[_line_of(site)]
+        if site.source in open_lines and own:
+            own[-1] = own[-1][0], max(own[-1][1], total.count)
+        else:
+            own.append((site.name if site.kind in WORK else site.kind, total.count))
+        callers, source = [], site.source
+        while source:
+            callers.append(source)
+            source = source.caller
+        # A calling line is under way only if one of its own tasks has been seen.
+        open_lines = [callers[0], *(each for each in callers[1:] if each in open_lines)]
+    return {
+        key: max(sum(n for opener, n in own if opener == own[0][0]), *(n for _, n in own))
+        for key, own in visits.items()
+    }
 
 
 def state_times(runs: Iterable[RunRecord]) -> Counter[State]:

@@ -18,6 +18,8 @@ from anabranch.traces.shapes import Outline, outline, signature
 
 #: A kernel that takes this many nanoseconds gets a span on any trip: beside it, that is free.
 SLOW = 50_000
+#: Anything quicker has only found that there was nothing to compile.
+_QUICKEST_COMPILE = 100_000
 _LOOK_UPS = ("global", "getattr", "getitem", "advance", "identity", "tuple")
 
 
@@ -99,8 +101,12 @@ class Recorder:
         try:
             yield
         finally:
-            self.become(state, perf_counter_ns())
-            self.span("compile", begin, self.since, None, ())
+            now = perf_counter_ns()
+            if now - begin > _QUICKEST_COMPILE:
+                self.span("compile", begin, now, None, ())
+            else:
+                self.state = state
+            self.become(state, now)
 
     def span(
         self, kind: SpanKind, begin: int, end: int, site: int | None, trips: Any, detail: Any = ""
@@ -108,11 +114,12 @@ class Recorder:
         if self.budget.take():
             self._log.append((kind, begin, end, site, self.outer_trips + trips, detail))
 
-    def jumped(self, site: int, arm: int, trips: tuple[int, ...]) -> None:
+    def jumped(self, site: int, arm: int, trips: tuple[int, ...]) -> int:
         taken = self._taken[site, arm] = self._taken[site, arm] + 1
         if taken <= self.budget.per_task:
             now = perf_counter_ns()
             self.span("jump", now, now, site, trips, self.sites[site].arms[arm])
+        return arm
 
     def marker(self) -> Callable[..., Any]:
         """`mark(site, result, *trips, *inputs)` notes that a kernel ran, and gives its result.
@@ -150,7 +157,7 @@ class Recorder:
             owner is operand or (type(operand) is np.ndarray and owner is operand.base)
             for operand in operands
         ):
-            self._meter.allocated(owner, site)
+            self._meter.allocated(owner, site, self.lap[0])
 
     def _describe(self, site: int, begin: int, end: int, result: Any, rest: Any) -> None:
         task, count = self.sites[site], self.counts[site]

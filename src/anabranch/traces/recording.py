@@ -3,9 +3,21 @@
 from collections import Counter, defaultdict
 from time import perf_counter_ns
 
+from msgspec.structs import replace
+
 from anabranch.traces.hooks import Hook
 from anabranch.traces.recorder import Budget, Recorder
-from anabranch.traces.records import Lane, Listing, Outcome, RunRecord, Site, Slice, State, Total
+from anabranch.traces.records import (
+    Lane,
+    Listing,
+    Outcome,
+    RunRecord,
+    Site,
+    Slice,
+    Span,
+    State,
+    Total,
+)
 from anabranch.traces.selection import count_dropped
 from anabranch.traces.series import MemoryMeter
 
@@ -77,7 +89,7 @@ class Recording:
             error=self._error,
             stopped_at=self.stopped_at,
             totals=dict(sorted(totals.items())),
-            spans=sorted(spans, key=lambda span: span.begin),
+            spans=_in_order(spans, sites),
             dropped=count_dropped(totals, spans, sites),
             lanes=_lanes(recorders, end),
             memory=self.meter.snapshot(),
@@ -133,6 +145,18 @@ def _count_followers(totals: dict[int, Total], sites: list[Site]) -> None:
             totals[later] = Total(total.count, native=total.native)
             if site.targets:
                 break
+
+
+def _in_order(spans: list[Span], sites: list[Site]) -> list[Span]:
+    """Native code on a side stream knows nothing of the loop that activated it, so add its trips."""
+    trips: dict[str, tuple[int, ...]] = {}
+    spans.sort(key=lambda span: span.begin)
+    for index, span in enumerate(spans):
+        if span.kind == "activate":
+            trips[sites[span.sites[0]].name] = span.trips
+        elif span.native and (outer := trips.get(str(span.stream))):
+            spans[index] = replace(span, trips=outer + span.trips)
+    return spans
 
 
 def _lanes(recorders: list[Recorder], now: int) -> list[Lane]:

@@ -58,21 +58,21 @@ class MemoryMeter:
         self._grain = 0
         self._arrays: dict[int, tuple[int, _Watch]] = {}
         #: An array may die on any thread, in the middle of an update, so changes queue up.
-        self._changes: deque[tuple[int, int | None]] = deque()
+        self._changes: deque[tuple[int, int | None, int]] = deque()
         self._lock = threading.Lock()
 
-    def allocated(self, array: np.ndarray[Any, Any], site: int | None) -> None:
-        """Count an array until it dies or is `released`."""
+    def allocated(self, array: np.ndarray[Any, Any], site: int | None, since: int = 0) -> None:
+        """Count an array, from when its kernel began, until it dies or is `released`."""
         if (key := id(array)) in self._arrays:
             return
         reference = _Watch(array, self._died)
         reference.key = key
         self._arrays[key] = array.nbytes, reference
-        self._change(array.nbytes, site)
+        self._change(array.nbytes, site, since or perf_counter_ns())
 
     def released(self, key: int) -> None:
         if entry := self._arrays.pop(key, None):
-            self._change(-entry[0], None)
+            self._change(-entry[0], None, perf_counter_ns())
 
     def close(self) -> None:
         self._arrays.clear()
@@ -86,8 +86,8 @@ class MemoryMeter:
     def _died(self, reference: _Watch) -> None:
         self.released(reference.key)
 
-    def _change(self, size: int, site: int | None) -> None:
-        self._changes.append((size, site))
+    def _change(self, size: int, site: int | None, time: int) -> None:
+        self._changes.append((size, site, time))
         while self._changes and self._lock.acquire(blocking=False):
             try:
                 while self._changes:
@@ -95,8 +95,9 @@ class MemoryMeter:
             finally:
                 self._lock.release()
 
-    def _apply(self, size: int, site: int | None) -> None:
-        memory, now = self._memory, perf_counter_ns() - self._origin
+    def _apply(self, size: int, site: int | None, time: int) -> None:
+        memory = self._memory
+        now = max(time - self._origin, memory.samples[-1][0] if memory.samples else 0)
         self._held += size
         if size < 0:
             memory.frees += 1

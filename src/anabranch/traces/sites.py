@@ -1,6 +1,7 @@
 """Numbers a program's tasks, and describes each so that a trace needs no program to be read."""
 
 import linecache
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -18,6 +19,7 @@ from anabranch.traces.records import Listing, Site
 
 #: Lines without a task are kept if they lie this close to one, so that the source reads on.
 _CONTEXT = 3
+_CONTROL_WORDS = re.compile(r"\b(if|elif|while|for|case|and|or|not|assert|any|all)\b")
 
 
 def first_sites(functions: Sequence[BoundFunction]) -> dict[BoundStream, int]:
@@ -42,22 +44,41 @@ def list_program(functions: Sequence[BoundFunction]) -> Listing:
 
 def _match_operands(
     stream: BoundStream, operands_in: Callable[[str], dict[int, list[Operand]]]
-) -> dict[int, Operand]:
-    """The operand that each switch asks about, for the lines where the two can be paired off."""
+) -> dict[int, Operand | None]:
+    """The operand that each switch asks about, for the lines where the two can be paired off.
+
+    None is for a switch that the user did not write, such as that of a `min`.
+    """
     switches: dict[Source, list[int]] = defaultdict(list)
     for position, task in enumerate(stream.tasks):
         if isinstance(task, tasks.LabelSwitch) and task.truth and task.source:
             switches[task.source] += [position] * (len(task.labels) == 2 and not task.default)
-    matched: dict[int, Operand] = {}
+    matched: dict[int, Operand | None] = {}
     for source, positions in switches.items():
-        operands = operands_in(source.file).get(source.line)
+        operands = operands_in(source.file).get(source.line, ())
+        if len(positions) != len(operands) and _is_python(source.file):
+            text = linecache.getline(source.file, source.line)
+            written = not text or _CONTROL_WORDS.search(text)
+            matched |= {at: None for at in positions if not written or _is_ours(stream, at)}
+            positions = [at for at in positions if at not in matched]
         # A helper that is called twice from one line has its switches twice.
         if operands and len(positions) % len(operands) == 0:
             matched.update(zip(positions, cycle(operands)))
     return matched
 
 
-def _sites(stream: BoundStream, first: int, operands: dict[int, Operand]) -> Iterator[Site]:
+def _is_ours(stream: BoundStream, switch: int) -> bool:
+    """Whether a switch decides on a fork, or only picks one of two values that it has."""
+    before = stream.tasks[max(switch - 2, 0) : switch]
+    if any(isinstance(task, tasks.Kernel) and task.op == "worth_forking" for task in before):
+        return True
+    source = stream.tasks[switch].source
+    arms = (stream.tasks[to + 1 : to + 3] for to in stream.flow.successors(switch))
+    firsts = [next((t for t in arm if not isinstance(t, tasks.Free)), None) for arm in arms]
+    return all(isinstance(task, tasks.Identity) and task.source == source for task in firsts)
+
+
+def _sites(stream: BoundStream, first: int, operands: dict[int, Operand | None]) -> Iterator[Site]:
     flow = stream.flow
     loops: tuple[int, ...] = ()
     inside: tuple[str, ...] = ()
@@ -82,7 +103,9 @@ def _sites(stream: BoundStream, first: int, operands: dict[int, Operand]) -> Ite
                 arms, test = operand.arms, tests.setdefault((where, operand.owner), position)
                 if UNSETTLED not in arms:
                     del tests[where, operand.owner]
-            if loops and where == stream.tasks[loops[-1]].source:
+            if operand is None and position in operands:
+                test = None
+            elif loops and where == stream.tasks[loops[-1]].source:
                 leaving = tuple(
                     n for n, to in enumerate(following) if _leaves(stream, loops[-1], to)
                 )
@@ -90,7 +113,7 @@ def _sites(stream: BoundStream, first: int, operands: dict[int, Operand]) -> Ite
                     exits = leaving
         for index, target in enumerate(following):
             path = inside
-            if arms and not exits and arms[index] != UNSETTLED:
+            if test is not None and not exits and arms[index] != UNSETTLED:
                 path += (f"{arms[index]} at {where or f'task {position}'}",)
             entered[target] = _common(entered.get(target, path), path)
         yield Site(

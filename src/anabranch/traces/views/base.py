@@ -120,7 +120,7 @@ def grid(*columns: Literal["left", "right", "rest"], header: Iterable[str] = ())
 
 
 def bar(share: float, width: int, colour: str) -> Text:
-    halves = max(round(min(share, 1) * width * 2), share > 0)
+    halves = max(round(min(share, 1) * width * 2), share >= 0.01)
     return Text(("━" * (halves // 2) + "╸" * (halves % 2)).ljust(width), colour)
 
 
@@ -154,9 +154,10 @@ def op_name(name: str) -> str:
     return name.removeprefix("np.").lstrip(".@") or name
 
 
-def processor(native: int, calls: int) -> Text:
-    if not calls:
+def processor(native: int, whole: int) -> Text:
+    """Where nearly all of some calls, or of some time, went."""
+    if not whole:
         return Text()
-    return (
-        Text("numpy", "dim") if not native else Text("native" if native >= calls else "both", GOOD)
-    )
+    if native < 0.05 * whole:
+        return Text("numpy", "dim")
+    return Text("native" if native > 0.95 * whole else "both", GOOD)

@@ -42,6 +42,8 @@ def kernels(records: Records, width: int) -> Iterator[RenderableType]:
         )
     share = base.percent(sum(map(_time, shown)), sum(map(_time, rows)))
     note = f"{len(shown)} of {len(rows):,}, with {share} of the time" if shown != rows else ""
+    if not wide and any(len(group) > 1 for group in shown):
+        note = f"{note} · +N: fused with N more".lstrip(" ·")
     yield base.heading("Kernels", note)
     yield table
 
@@ -52,7 +54,7 @@ def _name(group: list[tuple[Site, Total]], wide: bool) -> Text:
     names = list(dict.fromkeys(base.op_name(site.name) for site, _ in main))
     text = plain("+".join(names[: 4 if wide else 1]))
     if len(group) > 1:
-        text.append(f" ({len(group)} fused)" if wide else f"+{len(group) - 1}", base.GOOD)
+        text.append(f" ({len(group)} fused)" if wide else f" +{len(group) - 1}", base.GOOD)
     types = main[0][1].detail
     if not wide or types.startswith("->"):
         types = types.rpartition("-> ")[2]

@@ -45,8 +45,11 @@ def _stream(
 ) -> RenderableType:
     sites = profile.listing.sites
     wide = width >= 120
-    header = ["count", "time", "task", *(["types"] if wide else []), "on", "line"]
-    table = base.grid("right", "right", *(["rest"] * (1 + wide)), "left", "left", header=header)  # type: ignore[arg-type]
+    header = ["count", "time", "task", "on", "line", *(["types"] if wide else [])]
+    if wide:
+        table = base.grid("right", "right", "left", "left", "left", "rest", header=header)
+    else:
+        table = base.grid("right", "right", "rest", "left", "left", header=header)
     one_file = len({s.source.file for s in sites if s.source}) == 1 and not wide
     previous = None
     for number, arrows in zip(numbers, _gutter(profile, numbers), strict=True):
@@ -58,6 +61,9 @@ def _stream(
             text = plain(f"  {site.text}", _BACK if site.targets else style)
         if not total.count:
             text = Text(text.plain, "dim")
+        text = arrows + text
+        if wide:
+            text.truncate(width // 2 - 10, overflow="ellipsis")
         where = Text()
         if site.source and site.source != previous and site.kind not in _UNPLACED:
             previous = site.source
@@ -66,10 +72,10 @@ def _stream(
         table.add_row(
             Text(f"{total.count:,}", "dim" if site.kind == "Free" else "") if total.count else "",
             Text(duration(total.time), palette(site.source)) if total.time else "",
-            arrows + text,
-            *([plain(total.detail, "dim")] if wide else []),
+            text,
             base.processor(total.native, total.count) if site.kind == "Kernel" else "",
             where,
+            *([plain(total.detail, "dim")] if wide else []),
         )
     return table
 

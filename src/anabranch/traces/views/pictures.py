@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.terminal_theme import TerminalTheme
 
 _INK = [
@@ -25,13 +26,13 @@ def save_picture(
         raise ValueError(f"cannot draw a view as {os.fspath(path)}: name a .svg or a .html file")
     console = Console(
         file=io.StringIO(),
-        width=width,
+        width=width + 2,
         record=True,
         color_system="truecolor",
         force_jupyter=False,
         legacy_windows=False,
     )
-    console.print(view)
+    console.print(Padding(view, (0, 1, 1, 1)))
     if suffix == ".html":
         text = console.export_html(theme=_THEME, inline_styles=True)
     else:

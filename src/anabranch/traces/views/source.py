@@ -12,7 +12,7 @@ from anabranch.traces import analysis
 from anabranch.traces.analysis import Line, Profile
 from anabranch.traces.records import Records
 from anabranch.traces.views import base
-from anabranch.traces.views.summary import branch_facts, loop_facts
+from anabranch.traces.views.summary import branch_facts, loop_facts, main_branches
 
 
 def source(records: Records, width: int) -> Iterator[RenderableType]:
@@ -61,7 +61,7 @@ def _notes(profiles: list[Profile]) -> dict[tuple[str, int], list[Text]]:
     for profile in profiles:
         for where, text in (
             *((loop.source, loop_facts(loop)) for loop in profile.loops()),
-            *((branch.source, branch_facts(branch)) for branch in profile.branches()),
+            *((branch.source, branch_facts(branch)) for branch in main_branches(profile)),
         ):
             if where:
                 notes[where.file, where.line].append(text)

@@ -15,6 +15,7 @@ from anabranch.traces.views.timeline import timeline, waits
 
 _OUTCOME_COLOURS = {"done": base.GOOD, "failed": base.BAD, "cancelled": base.WARN, "running": ""}
 _SCREEN = 24
+_MOST_ARMS = 5
 
 
 def summary(records: Records, width: int) -> Iterator[RenderableType]:
@@ -34,7 +35,7 @@ def summary(records: Records, width: int) -> Iterator[RenderableType]:
         yield Text()
         yield from _hottest_kernels(profiles)
     if flow:
-        hidden = sum(len(p.loops()) + len(_main_branches(p)) for p in profiles) - len(flow)
+        hidden = sum(len(p.loops()) + len(main_branches(p)) for p in profiles) - len(flow)
         yield Text()
         yield base.heading("Control flow", f"{hidden:,} more in the source view" if hidden else "")
         table = base.grid("left", "left", "rest")
@@ -71,7 +72,7 @@ def headline(records: Records) -> Iterator[Text]:
     if stopped := next((run for run in runs if run.error), None) or _cancelled(runs):
         sites = records.sites_of(stopped)
         source = None if stopped.stopped_at is None else sites[stopped.stopped_at].source
-        where = base.place(source, "bold") + Text("  " if source else "")
+        where = Text.assemble(base.place(source, "bold"), "  " if source else "")
         colour = _OUTCOME_COLOURS[stopped.outcome]
         yield _one_line(where + plain(stopped.error or "is where the work stopped", colour))
 
@@ -102,11 +103,11 @@ def branch_facts(branch: Branch) -> Text:
             return Text.assemble(("true" if yes else "false", "bold"), times)
         share = f" of {whole:,} ({percent(yes, whole)})"
         return Text.assemble((f"true {yes:,}", "bold"), share)
-    return Text(" ").join(
-        Text.assemble(plain(f"{name.removeprefix('case ')}:", "dim"), (percent(n, whole), "bold"))
-        for name, n in arms
-        if n
-    )
+    if len(arms) <= _MOST_ARMS:
+        shares = (Text(percent(count, whole), "bold") for _, count in arms)
+        return Text.assemble("cases ", Text(" / ").join(shares))
+    busiest = Counter(branch.taken).most_common(3)
+    return plain(", ".join(f"{name}: {percent(count, whole)}" for name, count in busiest if count))
 
 
 def _cancelled(runs: list[RunRecord]) -> RunRecord | None:
@@ -130,7 +131,7 @@ def _facts(records: Records) -> Iterator[str]:
 
 def _hottest(lines: list[Line], most: int, width: int) -> Iterator[RenderableType]:
     palette, whole = base.Palette(lines), sum(line.time for line in lines)
-    wide = width >= 100
+    wide = width >= 120
     table = base.grid(
         "left", "left", "right", "right", *(("right", "left") if wide else ()), "rest"
     )
@@ -138,11 +139,13 @@ def _hottest(lines: list[Line], most: int, width: int) -> Iterator[RenderableTyp
         colour = palette(line.source)
         extra = (
             Text(counted(line.count, "hit"), "dim"),
-            base.processor(line.native_calls, line.calls),
+            base.processor(line.native_time, line.time),
         )
         table.add_row(
             base.place(line.source, colour),
-            base.bar(line.time / lines[0].time, 16 if wide else 7, colour),
+            base.bar(
+                line.time / lines[0].time, 16 if wide else 7 + max(width - 80, 0) // 4, colour
+            ),
             percent(line.time, whole),
             duration(line.time),
             *(extra if wide else ()),
@@ -169,7 +172,7 @@ def _hottest_kernels(profiles: list[Profile]) -> Iterator[RenderableType]:
     yield table
 
 
-def _main_branches(profile: Profile) -> list[Branch]:
+def main_branches(profile: Profile) -> list[Branch]:
     """The line of a `match` already tells what its cases do."""
     return [
         b for b in profile.branches() if not profile.text(b.source).lstrip().startswith("case ")
@@ -182,7 +185,7 @@ def _control_flow(profiles: list[Profile], most: int) -> list[tuple[Text, Text, 
     for index, profile in enumerate(profiles):
         for loop in profile.loops():
             found.append((loop.depth == 1, loop.trips, index, loop.header, loop_facts(loop)))
-        for branch in _main_branches(profile):
+        for branch in main_branches(profile):
             hits = sum(branch.taken.values())
             found.append((False, hits, index, branch.site, branch_facts(branch)))
     chosen = sorted(found, key=lambda row: row[:2], reverse=True)[:most]

@@ -19,12 +19,15 @@ from anabranch.traces.views.base import NEUTRAL, Palette, duration, plain
 #: How each state is drawn, and its name in the legend. The shapes differ, so colour is optional.
 _LOOKS = {
     "kernel": ("█", NEUTRAL, "kernel"),
-    "run": ("▓", "#6483b4", "folded trips"),
+    "run": ("▓", "#46597d", "folded trips"),
     "compile": ("▒", "#565e6c", "compile"),
     "host": ("░", "#4fb8c4", "event loop"),
     "wait": ("·", base.WARN, "wait"),
-    "queued": ("─", "dim", "hand-over"),
+    "queued": ("─", "dim", "scheduling"),
 }
+
+
+_IDLE = ("wait", "queued", "host")
 
 
 class Axis:
@@ -126,7 +129,7 @@ def timeline(records: Records, width: int, most_lanes: int = 40) -> Iterator[Ren
         if look in looks and look != "kernel"
     ]
     if axis.cut:
-        legend.append(Text("compiles cut out", "dim"))
+        legend.append(Text(f"({duration(axis.cut)} of compiling left out)", "dim"))
     if len(lanes) > len(shown):
         legend.append(Text(f"{base.counted(len(lanes) - len(shown), 'more lane')}", "dim"))
     if legend:
@@ -135,7 +138,7 @@ def timeline(records: Records, width: int, most_lanes: int = 40) -> Iterator[Ren
 
 def waits(records: Records, most: int) -> Iterator[RenderableType]:
     """Who waited for whom, the longest first."""
-    found = []
+    found: Counter[tuple[int, str, str]] = Counter()
     for profile in analysis.profiles(records):
         sites = profile.listing.sites
         busiest = {
@@ -144,19 +147,17 @@ def waits(records: Records, most: int) -> Iterator[RenderableType]:
         }
         for number, total in profile.totals.items():
             if (site := sites[number]).kind == "EventWait" and total.time:
-                other = analysis.recorder_of(sites, site)
-                found.append((total.time, site, other, busiest.get((site.function, other or 0))))
-    table = base.grid("left", "right", "rest")
-    for time, site, other, kernel in sorted(found, key=lambda row: -row[0])[:most]:
-        cause = plain(f"for event {site.name}" if other is None else f"for stream {other}")
-        if kernel and other is not None:
-            where = f" at {kernel.source}" if kernel.source else ""
-            cause += plain(f", mostly {kernel.name}{where}", "dim")
-        table.add_row(f"stream {site.stream} waited", Text(duration(time), base.WARN), cause)
+                other, why = analysis.recorder_of(sites, site), ""
+                if other is not None and (kernel := busiest.get((site.function, other))):
+                    why = f", mostly {kernel.name}{f' at {kernel.source}' if kernel.source else ''}"
+                whom = f"event {site.name}" if other is None else f"stream {other}"
+                found[site.stream, whom, why] += total.time
     if found:
         yield Text()
         yield base.heading("Waits")
-        yield table
+    for (stream, whom, why), time in found.most_common(most):
+        parts = (duration(time), base.WARN), plain(f" for {whom}"), plain(why, "dim")
+        yield Text.assemble(f"stream {stream} waited ", *parts, no_wrap=True, overflow="ellipsis")
 
 
 def _row(name: Text, body: Text) -> Text:
@@ -203,7 +204,9 @@ def _cell(
     matching = {site: filled for (of, site), filled in spans.items() if of == kind}
     # Spans that cover little of a column are not typical of it.
     if not matching or (run.dropped and sum(matching.values()) < states[state] / 3):
-        return _Cell("queued" if state == "run" and not run.dropped else state, None, "")
+        if state == "run" and not run.dropped:
+            state = "queued"
+        return _Cell(state, None, _LOOKS[state][2] if state in ("run", "compile") else "")
     site = sites[max(matching, key=matching.__getitem__)]
     if kind == "wait":
         other = analysis.recorder_of(sites, site)
@@ -226,8 +229,9 @@ def _paint(cells: list[_Cell], palette: Palette) -> Text:
                 label.append(f" :{source.line}")
         elif label:
             label = Text.assemble(" ", label, " ")
-        label.style = colour if look == "wait" else f"{base.ON_COLOUR} on {colour}"
-        if not label or label.cell_len + 1 > len(group):
+        ink = base.ON_COLOUR if look == "kernel" else "#d8dee9"
+        label.style = colour if look in _IDLE else f"{ink} on {colour}"
+        if not label or label.cell_len + 2 > len(group):
             label = Text()
         style = _solid(look, colour)
         rest = len(group) - label.cell_len - 1
@@ -237,7 +241,7 @@ def _paint(cells: list[_Cell], palette: Palette) -> Text:
 
 def _solid(look: str, colour: str) -> str:
     """In colour a block is filled in: its pattern is only there for want of colour."""
-    return colour if look in ("wait", "queued") else f"{colour} on {colour}"
+    return colour if look in _IDLE else f"{colour} on {colour}"
 
 
 def _critical(run: RunRecord, sites: list[Site], axis: Axis) -> Text:
