@@ -14,6 +14,7 @@ from anabranch.runtime.callers import Caller, ThreadCaller, current_caller, in_t
 from anabranch.runtime.cursor import Cursor
 from anabranch.runtime.iterate import Iteration
 from anabranch.runtime.loader import LoadedProgram
+from anabranch.runtime.nested import run_within
 from anabranch.runtime.run import Run, wrong_use
 from anabranch.runtime.tracebacks import hide_our_frames
 from anabranch.runtime.tracing import new_run
@@ -113,12 +114,11 @@ class Runnable(Callee):
             raise
 
     def _run_within(self, cursor: Cursor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run as a plain call made by one of `cursor`'s kernels, in its context and runtime."""
-        if (outer := gil.this_thread.cursor) is None:
+        """Run as a plain call made by one of `cursor`'s kernels, and stop when that is stopped."""
+        if gil.this_thread.cursor is not cursor:
             return self.run_sync(*args, **kwargs)
         try:
-            run = new_run(self, self._bind(args, kwargs), outer.run.runtime, ThreadCaller())
-            return run.finish_here(run.cursor_type(run, 0, outer.context), outer)
+            return run_within(self, self._bind(args, kwargs), cursor)
         except BaseException as error:
             hide_our_frames(error)
             raise

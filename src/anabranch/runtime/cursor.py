@@ -125,7 +125,7 @@ class Cursor:
                 if pause := self._advance():
                     return pause
             except Stopped as stopped:
-                # A run inside one of our kernels has unwound; now this one does, for the real reason.
+                # A run inside one of our kernels has unwound; this one gets the real reason.
                 self.position %= self._bypass
                 if self.number:
                     return Pause.STOPPED
@@ -250,10 +250,15 @@ class Cursor:
         safe = at_loop or (self.frame.caller and not self.position) or not self._is_guarded()
         if safe and not self._takes_grace():
             return self._stop_here()
-        # Go on by one Python step, or one trip, since those end at every loop's header.
-        del self.tank[1 + at_loop :]
+        self.tank.clear()
+        self.fuel = self._one_step(trips=at_loop)
         self.position += self._bypass
         return None
+
+    def _one_step(self, trips: int) -> Iterator[None]:
+        """Fuel for one Python step, since those end at every loop's header, and for no gate."""
+        self.fuel = iter([None] * trips)
+        yield
 
     def _is_guarded(self) -> bool:
         if self.number:

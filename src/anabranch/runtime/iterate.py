@@ -196,7 +196,7 @@ class Iteration:
         return self
 
     async def __anext__(self) -> Any:
-        """In step, a cancel is raised in the generator too. With read-ahead it ends only the wait."""
+        """In step, a cancel is raised in the generator too; with read-ahead, only here."""
         if self._new_run is not None:
             self._refuse()
         if self._source is None:

@@ -98,6 +98,7 @@ class Scheduler:
             else:
                 self._enqueue(job)
                 self._fill()
+                self._nudge_overdue()
 
     def hurry(self, job: Job) -> None:
         """A job that was told to stop should not have to queue in order to do so."""
@@ -274,10 +275,14 @@ class Scheduler:
                     seen, since = self.bursts, perf_counter()
                 self._prod(standstill=perf_counter() - since > _LONGEST_STANDSTILL)
 
-    def _prod(self, standstill: bool) -> None:
+    def _nudge_overdue(self) -> None:
+        # Native code, and a loop whose trips have turned slow, would not look up for a long time.
         for job in self.running:
             if self.is_due(job):
                 job.cursor.nudge()
+
+    def _prod(self, standstill: bool) -> None:
+        self._nudge_overdue()
         if not self._turn_used and self._turn in self.running:
             self._turn = None
         self._turn_used = False

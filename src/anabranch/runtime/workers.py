@@ -128,7 +128,7 @@ class Runtime:
         self.closed = True
         if self.admission:
             self.admission.close()
-        self._halt_runs()
+        self._halt_runs(Closed)
         self.scheduler.join()
         self._when_dropped()
         self.pool.capacity = 0
@@ -138,9 +138,9 @@ class Runtime:
         """`close` without blocking the event loop. A cancel is raised once it has closed."""
         await in_thread(current_caller(), self.close)
 
-    def _halt_runs(self) -> None:
+    def _halt_runs(self, reason: type[BaseException]) -> None:
         for cursor in self.active.copy():
-            cursor.run.halt(cursor, Closed())
+            cursor.run.halt(cursor, reason())
 
     def __enter__(self) -> Self:
         return self
@@ -213,7 +213,7 @@ def _before_exit() -> None:
     # A daemon thread in native code would go on using memory that the interpreter is freeing.
     runtimes = list(_runtimes.values())
     for runtime in runtimes:
-        runtime._halt_runs()
+        runtime._halt_runs(SystemExit)
     deadline = time.monotonic() + _EXIT_WAIT
     while any(runtime.scheduler.running for runtime in runtimes) and time.monotonic() < deadline:
         time.sleep(0.001)
