@@ -294,9 +294,9 @@ def _check_like(group: Any, model: Any, what: str) -> None:
 def _bind(
     callee: Callee, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[Graph | Callee, tuple[Any, ...]]:
-    function = callee._function
-    if type(function) is MethodType:
-        function, arguments = function.__func__, (function.__self__, *arguments)
+    function: Any = callee._function
+    if isinstance(function, MethodType):
+        arguments, function = (function.__self__, *arguments), function.__func__
     signature = inspect.signature(function, follow_wrapped=False) if function else callee._link()[1]
     try:
         bound = signature.bind(*arguments, **keywords)

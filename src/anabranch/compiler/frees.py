@@ -33,7 +33,7 @@ def place_frees(function: Function, variables: Collection[str], released: Set[st
                 if count <= max(room, _LONG_LIST):
                     room -= count * (count > _LONG_LIST)
                     dead_after[target] += sorted(slots)
-        elif dead and not isinstance(tasks[position], Return):
+        elif dead and not _holds_nothing_after(tasks[position], function.constants):
             dead_after[position] += dead
 
     result: list[AnyTask] = []
@@ -42,6 +42,13 @@ def place_frees(function: Function, variables: Collection[str], released: Set[st
         dead = [s for s in dict.fromkeys(dead_after.get(position, ())) if s not in kept]
         result += _with_frees(task, dead, variables) if dead else (task,)
     return dataclasses.replace(function, streams=[Stream(result), *sides])
+
+
+def _holds_nothing_after(task: AnyTask, constants: Collection[str]) -> bool:
+    """Whether a free would gain no memory: the frame is over, or has only borrowed constants."""
+    if isinstance(task, Identity):
+        return not task.casts and all(source in constants for source in task.sources)
+    return isinstance(task, Return)
 
 
 def _with_frees(task: AnyTask, dead: list[str], variables: Collection[str]) -> Iterable[AnyTask]:

@@ -43,7 +43,7 @@ class Lanes:
         for job in order:
             breathe()
             if job.cost:
-                while joins and len(self._heavy_spans) - joins[0][0] > count:
+                while joins and len(self._heavy_spans) - joins[0][0] >= count:
                     self._place(joins.popleft()[1])
                 self._place(job)
             elif job.costly:

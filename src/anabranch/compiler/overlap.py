@@ -7,13 +7,25 @@ before an await is never put off: if it raises, the await must not happen.
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from anabranch.compiler.dataflow import PICKING, Dataflow, is_heavy, is_pure, threshold_for
 from anabranch.compiler.events import Fork
 from anabranch.compiler.guards import apply, attempt, worth_forking
 from anabranch.compiler.signals import Release
-from anabranch.graph.nodes import Assign, Block, Break, Host, If, Node, Scope, Value, values_read
+from anabranch.graph.nodes import (
+    Assign,
+    Block,
+    Break,
+    Constant,
+    Host,
+    If,
+    Node,
+    Scope,
+    Value,
+    values_read,
+)
 
 #: In nanoseconds: the await may well be over at once, and then the fork is all loss.
 _SHORTEST_WORK = 2e6
@@ -69,4 +81,9 @@ def _speculate(host: Host, flow: Dataflow, given: Sequence[Value], scope: Scope)
     valid = apply(joined, "still_valid", *groups)
     done = Release((*results, *snapshots.values()))
     joined.append(If(valid, [flow.commit, done, Break(scope)], [done]))
-    return [*block, Release(fork.shared), *fork.start, host, attempt(joined, temporaries)]
+    # The verifier lets an error reach the handler from anywhere in a fork, even from before the
+    # await. So the await's result is given a slot that is set throughout, and is restored from it.
+    awaited = tuple(Value() for _ in host.outputs)
+    restore = Assign(host.outputs, awaited)
+    block += [Assign(awaited, (Constant(),) * len(awaited)), Release(fork.shared), *fork.start]
+    return [*block, replace(host, outputs=awaited), restore, attempt(joined, temporaries), restore]

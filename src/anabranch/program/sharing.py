@@ -9,7 +9,7 @@ from anabranch.program.tasks import EventRecord, EventWait, StreamActive, Stream
 
 
 class Sharing:
-    """Side streams that signal one another are a *group*; each fork of the compiler's has its own."""
+    """Side streams that signal one another are a *group*. No two compiled forks share one."""
 
     def __init__(self, function: Function) -> None:
         shared = shared_slots(function)

@@ -136,9 +136,9 @@ class Streams:
 
     def close(self) -> None:
         with self._lock:
-            if not self._closed:
-                self._closed = True
-                self._wake()
+            was_closed, self._closed = self._closed, True
+            self._wake()
+            if not (was_closed or self._activations):
                 # These make cycles, which would keep the run's result alive until a collection.
                 del self._main, self._frame
                 self._cursors.clear()
@@ -146,7 +146,9 @@ class Streams:
 
     @property
     def closed(self) -> bool:
-        return self._closed
+        # A new stream asks this first. The lock holds it back until its activation is complete.
+        with self._lock:
+            return self._closed
 
     def take_error(self) -> BaseException | None:
         with self._lock:
@@ -179,7 +181,7 @@ class Streams:
         if self._error is None and not self._halting:
             self._error = error
             # A compiled fork is soon joined. Any other stream 0 may never wait, so break in on it;
-            # not by `stop`, which could not be told apart from a cancel that comes at the same time.
+            # not by `stop`, which could not be told from a cancel that comes at the same time.
             if not self._frame.function.bound.retries:
                 self._main.interrupts.append(error)
                 self._main.tank.clear()
