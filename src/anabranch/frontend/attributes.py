@@ -14,16 +14,17 @@ from anabranch.frontend.invoking import (
     MISSING,
     call_within,
     class_attribute,
+    has_plain_lookup,
     host,
     loop_test,
     settle,
     where_it_belongs,
 )
+from anabranch.frontend.speculation import guess_member, likely_classes
 from anabranch.frontend.variables import resolve_global
 from anabranch.graph.nodes import Callee, Constant, Value
 from anabranch.ops import OPS
 
-_PLAIN_LOOKUP = vars(object)["__getattribute__"]
 #: The properties of a cancel scope, which talk to the event loop.
 _LOOP_PROPERTIES = frozenset({"deadline", "relative_deadline", "shield", "cancel_called"})
 
@@ -36,7 +37,12 @@ def _attribute(cx: Lowering, node: ast.Attribute) -> Value:
 def load_attribute(cx: Lowering, owner: Value, name: str) -> Value:
     if known := known_attribute(cx, owner, name):
         return known
-    return cx.op(f"@{name}", owner) if f"@{name}" in OPS else _access(cx, "getattr", owner, name)
+
+    def read() -> Value:
+        table = f"@{name}"
+        return cx.op(table, owner) if table in OPS else _access(cx, "getattr", owner, name)
+
+    return guess_member(cx, owner, name, likely_classes(cx, owner, name, property), ([], {}), read)
 
 
 def change_attribute(cx: Lowering, owner: Value, name: str, value: Value | None) -> None:
@@ -85,8 +91,6 @@ def known_attribute(cx: Lowering, owner: Value, name: str) -> Value | None:
     if issubclass(kind, type):
         plain = class_attribute(cx, kind.__mro__, name, guard=False) is MISSING
         return _member(cx, owner, None, fact, seen.__mro__, name) if plain else None
-    if class_attribute(cx, kind.__mro__, "__getattribute__", guard=False) is not _PLAIN_LOOKUP:
-        return None
     return _member(cx, owner, owner, fact, kind.__mro__, name)
 
 
@@ -114,11 +118,9 @@ def _member(
         return None
     if type(function) is FunctionType and not is_users(function, cx.attempt.package):
         return None
-    if type(member) is property:
-        falls_back = class_attribute(cx, classes, "__getattr__", guard=False) is not MISSING
-        if instance is None or falls_back:
-            return None
-    elif instance is owner and type(hint.seen).__dictoffset__:
+    if not has_plain_lookup(cx, type(hint.seen), member) if instance else type(member) is property:
+        return None
+    if instance is owner and type(member) is not property and type(hint.seen).__dictoffset__:
         if name in object.__getattribute__(hint.seen, "__dict__"):
             return None
         cx.guards.same_type(hint)

@@ -8,15 +8,17 @@ from anabranch.frontend.attributes import known_attribute, load_attribute
 from anabranch.frontend.consumers import consume, is_inlinable
 from anabranch.frontend.context import Items, Lowering, Named, Super, lowers
 from anabranch.frontend.cursors import Stepper
+from anabranch.frontend.flow import identical, leave_if
 from anabranch.frontend.guards import Hint
 from anabranch.frontend.inlining import Helper, Use, expand
 from anabranch.frontend.invoking import call_opaque, call_within, host, invoke, resolve
 from anabranch.frontend.looping import has_user_loop
 from anabranch.frontend.loops import each
 from anabranch.frontend.scopes import parameters
+from anabranch.frontend.speculation import guess_callee, guess_member, likely_classes
 from anabranch.frontend.targets import Item, pack, unpack
 from anabranch.frontend.variables import load
-from anabranch.graph.nodes import Constant, Emit, Try, Value
+from anabranch.graph.nodes import Break, Constant, Emit, Try, Value
 from anabranch.ops import OPS, Effect
 
 #: The longest tuple argument whose items are passed on one by one.
@@ -25,13 +27,12 @@ _MAX_SPREAD = 16
 
 @lowers(ast.Call)
 def _call(cx: Lowering, node: ast.Call, use: Use = Use.PLAIN) -> Value:
+    name = ""
     if isinstance(node.func, ast.Attribute):
         owner, name = cx.expression(node.func.value), node.func.attr
         callee = known_attribute(cx, owner, name)
-        if callee is None and use is Use.PLAIN and _is_table_method(cx, owner, name, node):
-            positional = [cx.expression(argument) for argument in node.args]
-            keywords = {str(k.arg): cx.expression(k.value) for k in node.keywords}
-            return cx.op(f".{name}", owner, *positional, **keywords)
+        if callee is None and use is Use.PLAIN and (result := _method(cx, owner, name, node)):
+            return result
         joins = name == "join" and len(node.args) == 1 and is_inlinable(node.args[0])
         if joins and isinstance(owner, Constant) and type(owner.value) is str:
             callee = Constant(value=owner.value.join)
@@ -40,7 +41,7 @@ def _call(cx: Lowering, node: ast.Call, use: Use = Use.PLAIN) -> Value:
         callee = cx.expression(node.func)
     if use is Use.PLAIN and (result := _in_frame(cx, callee, node) or consume(cx, callee, node)):
         return result
-    return call_with(cx, callee, gather(cx, node.args, spread_known=True), node.keywords, use)
+    return call_with(cx, callee, gather(cx, node.args, spread_known=True), node.keywords, use, name)
 
 
 def call_with(
@@ -49,22 +50,41 @@ def call_with(
     arguments: list[Value] | Value,
     keywords: Sequence[ast.keyword],
     use: Use = Use.PLAIN,
+    attribute: str = "",
 ) -> Value:
     named = _keywords(cx, keywords)
     if isinstance(arguments, Value) or isinstance(named, Value):
         return _call_spread(cx, callee, pack(cx, _as_item(arguments)), _as_dict(cx, named), use)
-    if use is not Use.YIELD_FROM:
+    if use is Use.PLAIN:
+        return guess_callee(cx, callee, attribute, arguments, named)
+    if use is Use.AWAIT:
         return invoke(cx, callee, arguments, named, use)
     inlined = call_within(cx, callee, arguments, named, use)
     return inlined or _emit_all(cx, invoke(cx, callee, arguments, named))
 
 
-def _is_table_method(cx: Lowering, owner: Value, name: str, node: ast.Call) -> bool:
-    op = OPS.get(f".{name}")
+def _method(cx: Lowering, owner: Value, name: str, node: ast.Call) -> Value | None:
+    """The result of calling a method that is in the table, or that may be one of the user's."""
     spreads = any(isinstance(argument, ast.Starred) for argument in node.args)
-    if op is None or spreads or not all(keyword.arg for keyword in node.keywords):
-        return False
-    if isinstance(owner, Constant) and isinstance(owner.value, ModuleType | type):
+    if spreads or not all(keyword.arg for keyword in node.keywords):
+        return None
+    in_table, classes = _is_table_method(cx, owner, name), likely_classes(cx, owner, name)
+    if not in_table and not classes:
+        return None
+    positional = [cx.expression(argument) for argument in node.args]
+    keywords = {str(keyword.arg): cx.expression(keyword.value) for keyword in node.keywords}
+
+    def unknown() -> Value:
+        if in_table:
+            return cx.op(f".{name}", owner, *positional, **keywords)
+        return invoke(cx, cx.op("getattr", owner, name), positional, keywords)
+
+    return guess_member(cx, owner, name, classes, (positional, keywords), unknown)
+
+
+def _is_table_method(cx: Lowering, owner: Value, name: str) -> bool:
+    op = OPS.get(f".{name}")
+    if op is None or (isinstance(owner, Constant) and isinstance(owner.value, ModuleType | type)):
         return False
     # Filters, models and the like name their main method `update`, and it may well hold a loop.
     # On an event loop, `put` or `clear` may be a queue's or an event's.
@@ -158,16 +178,23 @@ def _as_dict(cx: Lowering, named: dict[str, Value] | Value) -> Value:
 def _call_spread(cx: Lowering, callee: Value, positional: Value, named: Value, use: Use) -> Value:
     """A call with `*` or `**`. Binding at run time is slow, so only a loop is worth it."""
     helper, leading = resolve(cx, callee, use)
-    if isinstance(helper, Helper) and _loops(helper):
-        everything = cx.op("make_list", *leading)
-        cx.do(".extend", everything, positional)
-        bound = cx.op("bind_arguments", helper.value, everything, named)
-        arguments = unpack(cx, bound, len(parameters(helper.definition.node)))
-        if result := expand(cx, helper, arguments):
-            return result
-    ready = cx.op("spread", callee, positional, named)
-    result = call_opaque(cx, ready, [], use=Use.AWAIT if use is Use.AWAIT else Use.PLAIN)
-    return _emit_all(cx, result) if use is Use.YIELD_FROM else result
+    result = Value()
+    with cx.scope() as done:
+        if isinstance(helper, Helper) and _loops(helper):
+            everything = cx.op("make_list", *leading)
+            cx.do(".extend", everything, positional)
+            bound = cx.op("bind_arguments", helper.value, everything, named)
+            # Arguments that do not fit go to the real function, which words the error.
+            with cx.scope() as unfit:
+                leave_if(cx, identical(cx, bound, cx.value(None)), True, unfit)
+                arguments = unpack(cx, bound, len(parameters(helper.definition.node)))
+                if inlined := expand(cx, helper, arguments):
+                    cx.assign([result], [inlined])
+                    cx.add(Break(done))
+        ready = cx.op("spread", callee, positional, named)
+        called = call_opaque(cx, ready, [], use=Use.AWAIT if use is Use.AWAIT else Use.PLAIN)
+        cx.assign([result], [_emit_all(cx, called) if use is Use.YIELD_FROM else called])
+    return result
 
 
 def _loops(helper: Helper) -> bool:

@@ -29,18 +29,19 @@ def _code(cx: Lowering, node: Nested, *, annotations: bool = False) -> CodeType 
             "a nested function or class cannot have type parameters",
             "Define it at the top level of the module, or use a TypeVar",
         )
+    if all(column is None for _, _, column, _ in cx.frame.definition.code.co_positions()):
+        raise cx.refuse(
+            "nested code cannot be found without column numbers",
+            "Run Python without -X no_debug_ranges",
+        )
     codes = cx.frame.definition.codes_at(node)
     return next((c for c in codes if (c.co_name == "__annotate__") == annotations), None)
 
 
 def _make(cx: Lowering, code: CodeType | None, **attributes: Value) -> Value:
     if code is None:
-        # Python left the code out because nothing leads here, or it kept no columns to find it by.
-        error = cx.refuse(
-            "the code of this nested definition cannot be found",
-            "Run Python without -X no_debug_ranges",
-        )
-        cx.throw("raise", cx.op("call", type(error), str(error)))
+        # Python left the code out because nothing leads here.
+        cx.throw("raise", AssertionError)
         return cx.value(None)
     cells = [cell_of(cx, name) for name in code.co_freevars]
     return cx.op("make_function", code, cx.frame.namespace, *cells, **attributes)

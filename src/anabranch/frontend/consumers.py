@@ -17,6 +17,7 @@ from anabranch.frontend.flow import branch, identical
 from anabranch.frontend.inlining import containing_stop
 from anabranch.frontend.invoking import invoke, where_it_belongs
 from anabranch.frontend.loops import comprehend, each, first_cursor
+from anabranch.frontend.scopes import suspends
 from anabranch.frontend.targets import pack
 from anabranch.graph.nodes import Break, Constant, Value
 
@@ -28,11 +29,7 @@ _COLLECTORS = (list, tuple, set, frozenset, dict, sorted, math.fsum, math.prod, 
 
 def is_inlinable(node: ast.expr) -> bool:
     """A generator expression, and not an asynchronous one."""
-    if not isinstance(node, ast.GeneratorExp):
-        return False
-    return not any(
-        isinstance(part, ast.Await) or getattr(part, "is_async", False) for part in ast.walk(node)
-    )
+    return isinstance(node, ast.GeneratorExp) and not suspends(node)
 
 
 def _makes_generator(cx: Lowering, node: ast.expr) -> bool:

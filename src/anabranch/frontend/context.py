@@ -10,6 +10,7 @@ from anabranch.errors import CompileError
 from anabranch.frontend.definitions import Definition, refusal
 from anabranch.frontend.guards import Guards, Hint
 from anabranch.frontend.scopes import Names
+from anabranch.frontend.sightings import Sightings
 from anabranch.gil import breathe
 from anabranch.graph.builder import Builder
 from anabranch.graph.nodes import (
@@ -89,6 +90,7 @@ class Attempt:
     pending: list[Callable[[], None]] = field(default_factory=list)
     functions: dict[int, Hint] = field(default_factory=dict)
     facts: dict[Value, "Fact"] = field(default_factory=dict)
+    sightings: Sightings = field(default_factory=Sightings)
     inlined_nodes: int = 0
 
 
@@ -182,6 +184,13 @@ class Super:
 
 
 @dataclass(eq=False)
+class Exact:
+    """An instance of just this class."""
+
+    kind: type
+
+
+@dataclass(eq=False)
 class Items:
     """The `*args` of an inlined call."""
 
@@ -195,7 +204,7 @@ class Named:
     values: Mapping[str, Value]
 
 
-Fact = Hint | LocalFunction | Bound | RunSync | Super | Items | Named
+Fact = Hint | LocalFunction | Bound | RunSync | Super | Exact | Items | Named
 
 
 class Lowering(Builder):

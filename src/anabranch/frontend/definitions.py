@@ -116,6 +116,14 @@ class Definition:
         return any(isinstance(node, loops) for node in ast.walk(self.node))
 
     @functools.cached_property
+    def has_busy_loop(self) -> bool:
+        """Whether it has a loop that never awaits, and so would hold up an event loop."""
+        loops = ast.For | ast.While | scopes.Comprehension
+        return any(
+            isinstance(node, loops) and not scopes.suspends(node) for node in ast.walk(self.node)
+        )
+
+    @functools.cached_property
     def _nested(self) -> dict[int | None, list[tuple[dis.Positions, CodeType]]]:
         by_line: dict[int | None, list[tuple[dis.Positions, CodeType]]] = {}
         for parent in _family(self.code):

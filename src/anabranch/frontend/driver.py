@@ -52,6 +52,8 @@ def _attempt(function: FunctionType, arguments: tuple[Any, ...], findings: Findi
     attempt.guards.same(f"{itself.path}.__code__", function.__code__)
     graph = Graph(function.__name__, generator=definition.is_generator)
     hints = [Hint(f"a[{at}]", argument) for at, argument in enumerate(arguments)]
+    for argument in arguments:
+        attempt.sightings.look_at(argument)
     try:
         build(attempt, graph, Helper(definition, Constant(value=function), itself), hints)
         while attempt.pending:

@@ -61,6 +61,14 @@ def _handling(cx: Lowering, error: Value, *, maybe: bool = False) -> Iterator[No
         cx.throw("reraise", cx.op("chain_context", guarded.error, error))
 
 
+@contextmanager
+def _catching(cx: Lowering, guarded: Try) -> Iterator[None]:
+    with cx.inside(guarded.handler):
+        if cx.handling:
+            cx.do("chain_context", guarded.error, cx.handling)
+        yield
+
+
 class _Detour:
     """Sends the jumps out of a block through cleanup code, which is built only once."""
 
@@ -108,7 +116,7 @@ def _protect(cx: Lowering, body: Action, on_error: Callable[[Value], object]) ->
     guarded = Try(Value(), source=cx.source)
     with cx.inside(guarded.body):
         body()
-    with cx.inside(guarded.handler):
+    with _catching(cx, guarded):
         on_error(guarded.error)
     return _Detour(cx, guarded)
 
@@ -136,7 +144,7 @@ def _try_except(cx: Lowering, node: ast.Try | ast.TryStar) -> None:
         guarded = cx.add(Try(Value()))
         with cx.inside(guarded.body):
             cx.statements(node.body)
-        with cx.inside(guarded.handler):
+        with _catching(cx, guarded):
             if isinstance(node, ast.TryStar):
                 _group_clauses(cx, node.handlers, guarded.error)
                 cx.add(Break(done))

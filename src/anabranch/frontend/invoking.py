@@ -13,10 +13,11 @@ from anabranch.frontend.definitions import is_users
 from anabranch.frontend.flow import branch
 from anabranch.frontend.guards import Hint
 from anabranch.frontend.inlining import Helper, Use, bind, expand, find_helper
+from anabranch.frontend.looping import has_user_loop
 from anabranch.frontend.variables import is_code, is_literal
 from anabranch.graph.nodes import Call, Callee, Constant, Host, Value
 from anabranch.ops import OPS, Op, op_for
-from anabranch.ops.affinity import needs_loop
+from anabranch.ops.affinity import needs_loop, reached_by
 
 Keywords = Mapping[str, Value]
 MISSING: Any = object()
@@ -40,6 +41,15 @@ def class_attribute(cx: Lowering, classes: Sequence[type], name: str, *, guard: 
         if found is not MISSING:
             return found
     return MISSING
+
+
+def has_plain_lookup(cx: Lowering, kind: type, member: Any) -> bool:
+    """Whether reading `member` from an instance involves none of the class's own hooks."""
+    lookup = class_attribute(cx, kind.__mro__, "__getattribute__", guard=False)
+    falls_back = class_attribute(cx, kind.__mro__, "__getattr__", guard=False) is not MISSING
+    return lookup is vars(object)["__getattribute__"] and not (
+        falls_back and type(member) is property
+    )
 
 
 def settle(cx: Lowering, callee: Value) -> Value:
@@ -90,10 +100,22 @@ def resolve(cx: Lowering, callee: Value, use: Use) -> tuple[Helper | Callee | No
         else:
             return None, []
     helper = find_helper(cx, callee, marked=marked)
+    if helper and helper.definition.is_async and not marked and not _computes(helper):
+        return None, []
     # Awaiting a jit function runs a plain `def` too.
     if helper and (helper.suits(use) or (marked and helper.suits(Use.PLAIN))):
         return helper, leading
     return None, []
+
+
+def _computes(helper: Helper) -> bool:
+    """Whether an `async def` helper belongs in the graph rather than on the event loop.
+
+    Ordinary async code counts on having no rival between its awaits, which a worker would break.
+    """
+    if not isinstance(helper.known, Hint) or helper.definition.has_busy_loop:
+        return True
+    return any(map(has_user_loop, reached_by(helper.known.seen)))
 
 
 def invoke(

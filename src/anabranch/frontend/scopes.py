@@ -101,6 +101,11 @@ def only_forwards_keywords(function: FunctionNode) -> bool:
     return uses <= {node.value for node in nodes if isinstance(node, ast.keyword) and not node.arg}
 
 
+def suspends(tree: ast.AST) -> bool:
+    waits = ast.Await | ast.AsyncFor | ast.AsyncWith
+    return any(isinstance(n, waits) or getattr(n, "is_async", False) for n in ast.walk(tree))
+
+
 def comprehension_names(node: Comprehension) -> Names:
     targets = (item for clause in node.generators for item in ast.walk(clause.target))
     return Names(Counter(name for item in targets if (name := _bound_by(item))))

@@ -147,6 +147,7 @@ def resolve_global(cx: Lowering, namespace: dict[str, Any], name: str) -> Consta
     if name not in namespace or _is_rebound(cx, namespace, name):
         return None
     item = namespace[name]
+    cx.attempt.sightings.look_at(item)
     fixed = namespace.get("__name__") in ("numpy", "math", "cmath") and is_literal(item)
     if not fixed and not is_code(item):
         return None
@@ -242,6 +243,7 @@ def closure_of(cx: Lowering, function: Value, hint: Hint, rebound: set[str]) -> 
             contents = hint.seen.__closure__[at].cell_contents
         except ValueError:
             continue
+        cx.attempt.sightings.look_at(contents)
         cell_hint = cx.hint(cell)
         assert cell_hint
         path = f"{cell_hint.path}.cell_contents"

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -24,7 +25,8 @@ class Unbound:
 
 
 UNBOUND = Unbound()
-_CONTAINERS = frozenset({np.ndarray, list, tuple, range, dict, set, str})
+_VIEWS = map(type, ({}.keys(), {}.values(), {}.items()))
+_CONTAINERS = frozenset({np.ndarray, list, tuple, range, dict, set, str, deque, *_VIEWS})
 
 
 def check_bound(value: Any, name: str) -> None:
@@ -48,7 +50,8 @@ def read_global(namespace: dict[str, Any], name: str) -> Any:
     try:
         return namespace[name]
     except KeyError:
-        raise NameError(f"name {name!r} is not defined", name=name) from None
+        pass
+    raise NameError(f"name {name!r} is not defined", name=name)
 
 
 def private_iterator(iterable: Iterable[Any]) -> Iterator[Any]:
@@ -125,6 +128,12 @@ define("setattr", setattr, OPAQUE, savable=False)
 define("call", operator.call, OPAQUE, "{0}({rest})", savable=False)
 #: A call whose callee only the run knows. The runtime may run a user's loop as a nested program.
 define("call_dynamic", operator.call, OPAQUE, "{0}({rest})", savable=False)
+define("type_of", type, rule="type_of", savable=False)
+#: Whether an instance has an attribute of its own that hides a method of its class.
+define(
+    "shadows", lambda instance, name: name in instance.__dict__, OPAQUE, "{1} in {0}.__dict__",
+    rule="shadows", savable=False,
+)  # fmt: skip
 define("delattr", delattr, OPAQUE, savable=False)
 
 define("make_set", lambda *items: set(items), VIEW)

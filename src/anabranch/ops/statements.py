@@ -1,6 +1,7 @@
 """What Python's statements do behind the scenes: unpacking, names, closures, imports, patterns."""
 
 import builtins
+import contextlib
 import functools
 import inspect
 import itertools
@@ -60,10 +61,12 @@ def spread(function: Any, positional: Iterable[Any], keywords: Namespace) -> Any
 
 @opaque
 def bind_arguments(function: FunctionType, positional: Any, keywords: Namespace) -> Any:
-    """One value for each parameter, in the order of the signature."""
-    bound = inspect.signature(function, follow_wrapped=False).bind(*positional, **keywords)
-    bound.apply_defaults()
-    return tuple(bound.arguments.values())
+    """One value for each parameter, in the order of the signature; None if they do not fit."""
+    with contextlib.suppress(TypeError):
+        bound = inspect.signature(function, follow_wrapped=False).bind(*positional, **keywords)
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+    return None
 
 
 @opaque
@@ -100,6 +103,12 @@ def make_function(
     for name, value in attributes.items():
         setattr(function, name, value)
     return function
+
+
+@opaque
+def check_init(result: Any) -> None:
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
 
 
 @opaque
