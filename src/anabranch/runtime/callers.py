@@ -19,10 +19,31 @@ from anabranch.errors import Error
 T = TypeVar("T")
 Wake = Callable[[], None]
 Work = Callable[[], Awaitable[None]]
+#: The longest that an event loop's thread is blocked for a burst, in seconds.
+_BRIEF = 0.0001
 
 
 def ignore() -> None:
     """The `hurry` of a wait that a cancel cannot shorten."""
+
+
+class _Relay:
+    """A wake-up that may come before or after it is known whom it is for."""
+
+    __slots__ = ("_second", "_wake", "done")
+
+    def __init__(self) -> None:
+        self.done = threading.Lock()
+        self.done.acquire()
+        self._second = iter((False, True))
+
+    def wake(self) -> None:
+        self._wake() if next(self._second) else self.done.release()
+
+    def forward(self, wake: Wake) -> None:
+        self._wake = wake
+        if next(self._second):
+            wake()
 
 
 class Caller:
@@ -38,6 +59,20 @@ class Caller:
 
         A cancel is kept in `self.cancel`; it calls `hurry`, and the wait goes on.
         """
+        raise NotImplementedError
+
+    @trio.lowlevel.enable_ki_protection
+    async def wait_briefly(self, start: Callable[[Wake], None], hurry: Wake) -> None:
+        """`wait`, for what should take microseconds: being woken through the loop takes longer."""
+        relay = _Relay()
+        start(relay.wake)
+        if relay.done.acquire(timeout=_BRIEF):
+            await self._checkpoint(hurry)
+        else:
+            await self.wait(relay.forward, hurry)
+
+    async def _checkpoint(self, hurry: Wake) -> None:
+        """A wait that is over already."""
         raise NotImplementedError
 
     async def raise_if_cancelled(self, yields: bool = True) -> None:
@@ -126,19 +161,27 @@ class TrioCaller(Caller):
             try:
                 raise_cancel()
             except BaseException as cancel:
-                if not isinstance(self.cancel, KeyboardInterrupt):
-                    self.cancel = cancel.with_traceback(None)
+                self._keep(cancel)
             hurry()
             return trio.lowlevel.Abort.FAILED
 
         def wake() -> None:
-            try:  # noqa: SIM105 - this is on the path of every await
+            with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(trio.lowlevel.reschedule, task)
-            except trio.RunFinishedError:
-                pass
 
         start(wake)
         await trio.lowlevel.wait_task_rescheduled(abort)
+
+    async def _checkpoint(self, hurry: Wake) -> None:
+        try:
+            await trio.lowlevel.checkpoint()
+        except (trio.Cancelled, KeyboardInterrupt) as cancel:
+            self._keep(cancel)
+            hurry()
+
+    def _keep(self, cancel: BaseException) -> None:
+        if not isinstance(self.cancel, KeyboardInterrupt):
+            self.cancel = cancel.with_traceback(None)
 
     async def raise_if_cancelled(self, yields: bool = True) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -196,8 +239,7 @@ class AsyncioCaller(Caller):
         self._asyncio = sys.modules["asyncio"]
 
     async def wait(self, start: Callable[[Wake], None], hurry: Wake) -> None:
-        task, done = self._asyncio.current_task(self._loop), self._asyncio.Event()
-        count = task.cancelling()
+        done = self._asyncio.Event()
 
         def wake() -> None:
             with suppress(RuntimeError):  # The loop was closed under its task.
@@ -205,13 +247,21 @@ class AsyncioCaller(Caller):
 
         start(wake)
         while not done.is_set():
-            try:
-                await done.wait()
-            except self._asyncio.CancelledError as cancel:
-                if self.cancel is None:
-                    self._count_before = min(count, task.cancelling() - 1)
-                self.cancel, self._owed = cancel.with_traceback(None), True
-                hurry()
+            await self._keeping_cancel(done.wait(), hurry)
+
+    async def _checkpoint(self, hurry: Wake) -> None:
+        await self._keeping_cancel(self._asyncio.sleep(0), hurry)
+
+    async def _keeping_cancel(self, awaitable: Awaitable[object], hurry: Wake) -> None:
+        task = self._asyncio.current_task(self._loop)
+        count = task.cancelling()
+        try:
+            await awaitable
+        except self._asyncio.CancelledError as cancel:
+            if self.cancel is None:
+                self._count_before = min(count, task.cancelling() - 1)
+            self.cancel, self._owed = cancel.with_traceback(None), True
+            hurry()
 
     async def raise_if_cancelled(self, yields: bool = True) -> None:
         if yields:

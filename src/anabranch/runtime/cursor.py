@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from anabranch import gil
 from anabranch.program import tasks
 from anabranch.runtime import tracebacks
+from anabranch.runtime.calls import LinkTable, follow_calls
 from anabranch.runtime.frames import Frame, is_cancel
 from anabranch.runtime.pause import Pause
 from anabranch.runtime.streams import Streams
@@ -60,6 +61,7 @@ class Cursor:
     _filled = 0.0
     _grace = _CLEAN_UP_TRIPS
     _cleaning: Sequence[Frame] = ()
+    _links: LinkTable | None = None
     #: It was started by Python code that is itself handling a cancel.
     _started_in_clean_up = False
 
@@ -185,9 +187,7 @@ class Cursor:
 
     def share_interpreter(self) -> None:
         """Hand the GIL over if that is due: a waiting event loop would otherwise wait 5 ms."""
-        if perf_counter() - self._handed_over > _HAND_OVER_EVERY:
-            if gil.loop_may_be_waiting():
-                gil.hand_over()
+        if perf_counter() - self._handed_over > _HAND_OVER_EVERY and gil.hand_over():
             self._handed_over = perf_counter()
 
     def _refuel(self) -> Pause | None:
@@ -198,8 +198,7 @@ class Cursor:
         elif elapsed > TICK or not size:
             self.tank = [None] * max(int(size * 0.75 * TICK / (elapsed or 1)), _SMALLEST_TANK)
         self.fuel = iter(self.tank)
-        if now - self._handed_over > _HAND_OVER_EVERY:
-            self.share_interpreter()
+        self.share_interpreter()
         if self.stopping:
             return self._wind_down()
         if (job := self.job) is not None:
@@ -354,12 +353,16 @@ class Cursor:
         frame = self.frame
         if frame.depth >= sys.getrecursionlimit():
             raise RecursionError("maximum recursion depth exceeded")
+        program = self.run.program
+        # A subclass is to see every task.
+        if type(self) is Cursor and not self.stopping:
+            self._links = self._links or LinkTable(program.functions)
+            links = self._links[frame.function.bound.name]
+            if links[~self.position]:
+                return follow_calls(self, links)
         frame.resume = self.position
-        slots, numbers = frame.slots, frame.function.bound.slots
-        arguments = []
-        for name in task.inputs:
-            arguments.append(slots[numbers[name]])
-        self.enter(Frame(self.run.program.functions[task.function], arguments, frame))
+        arguments = [self.get(slot) for slot in task.inputs]
+        self.enter(Frame(program.functions[task.function], arguments, frame))
 
     def _return(self, task: tasks.Return | None) -> Pause | None:
         if self.number:

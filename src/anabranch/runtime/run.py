@@ -143,7 +143,11 @@ class Run:
         return admission
 
     def _burst(self, cursor: Cursor) -> Any:
-        return self._caller.wait(partial(self.runtime.scheduler.submit, cursor), cursor.stop)
+        scheduler, caller = self.runtime.scheduler, self._caller
+        # Only a lone run keeps its loop waiting: a crowd of them would add up to a long stall.
+        brief = scheduler.last_was_quick and len(self.runtime.active) == 1 and not cursor.stopping
+        wait = caller.wait_briefly if brief else caller.wait
+        return wait(partial(scheduler.submit, cursor), cursor.stop)
 
     async def _carry_on(self, cursor: Cursor) -> None:
         """Do what each burst came back for, until the stream is done or has failed."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 #: A job that has used this many time slices stops going ahead of other long ones.
 _SHORT_SLICES = 3
+_QUICK_BURST = 0.00004
 _WATCH_EVERY = 0.004
 #: After this long with every worker stuck, they may be waiting for a lock that a queued run holds.
 _LONGEST_STANDSTILL = 0.5
@@ -67,6 +68,7 @@ class Scheduler:
         self.workers = workers
         self.time_slice = time_slice
         self.bursts = 0
+        self.last_was_quick = False
         self._team = team
         self._lock = threading.Lock()
         self._closed = False
@@ -214,7 +216,9 @@ class Scheduler:
         gil.this_thread.step_aside = partial(self._step_aside, worker, compiles=True)
         gil.this_thread.stand_by = partial(self._step_aside, worker, compiles=False)
         while worker.signal.acquire() and (job := worker.job):
+            began = perf_counter()
             job.cursor.proceed()
+            self.last_was_quick = perf_counter() - began < _QUICK_BURST
             yielded = job.cursor.pause is Pause.YIELDED
             with self._lock:
                 self._vacate(job)

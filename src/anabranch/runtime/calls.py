@@ -1,0 +1,87 @@
+"""Follows Call and Return tasks quickly, for functions that have no handler and no head stream."""
+
+import sys
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from anabranch.program.tasks import Call, Return
+from anabranch.runtime.frames import Frame
+from anabranch.runtime.loader import LoadedFunction
+from anabranch.runtime.tracebacks import failed_at
+
+if TYPE_CHECKING:
+    from anabranch.runtime.cursor import Cursor
+
+#: A callee, what picks its arguments, and the slot for its result; or only the slot to return.
+Link = tuple["Links | None", Callable[[list[Any]], Sequence[Any]], int]
+
+
+class Links(dict[int, Link | None]):
+    """A function's Calls and Returns, by the inverted position that its steps give for them."""
+
+    def __init__(self, function: LoadedFunction, table: "LinkTable") -> None:
+        self.function = function
+        self.steps = function.streams[0]
+        self.blank = function.bound.blank
+        self._table = table
+
+    def __missing__(self, code: int) -> Link | None:
+        tasks, slots = self.steps.stream.tasks, self.function.bound.slots
+        task, link = tasks[~code] if ~code < len(tasks) else None, None
+        if isinstance(task, Return) and task.value:
+            link = None, tuple, slots[task.value]
+        elif isinstance(task, Call):
+            callee = self._table[task.function]
+            if not (callee.function.bound.catches or callee.function.has_heads):
+                link = callee, _picker([slots[name] for name in task.inputs]), slots[task.output]
+        self[code] = link
+        return link
+
+
+class LinkTable(dict[str, Links]):
+    def __init__(self, functions: dict[str, LoadedFunction]) -> None:
+        self._functions = functions
+
+    def __missing__(self, name: str) -> Links:
+        return self.setdefault(name, Links(self._functions[name], self))
+
+
+def _picker(numbers: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(numbers) > 1:
+        return itemgetter(*numbers)
+    return itemgetter(slice(numbers[0], numbers[0] + 1) if numbers else slice(0))
+
+
+def follow_calls(cursor: "Cursor", links: Links) -> None:
+    """Go on from a Call until a tick, an error or another task. Only then are Frames made."""
+    frame = cursor.frame
+    slots, position = frame.slots, ~cursor.position
+    waiting: list[tuple[Links, list[Any], int, int]] = []
+    room = sys.getrecursionlimit() - frame.depth
+    try:
+        for _ in cursor.fuel:
+            if position < 0:
+                if (link := links[position]) is None:
+                    break
+                callee, pick, slot = link
+                if callee is not None and len(waiting) < room:
+                    waiting.append((links, slots, ~position + 1, slot))
+                    links, slots, position = callee, [*pick(slots), *callee.blank], 0
+                elif callee is None and waiting:
+                    returned = slots
+                    links, slots, position, target = waiting.pop()
+                    slots[target] = returned[slot]
+                    del returned
+                else:
+                    break
+            position = links.steps[position](slots, cursor)
+    except BaseException as error:
+        position = failed_at(error, position)
+        raise
+    finally:
+        callees = [*waiting, (links, slots, 0, 0)][1:]
+        for (_, _, resume, _), (links, slots, _, _) in zip(waiting, callees, strict=True):
+            frame.resume, frame = resume - 1, Frame(links.function, (), frame)
+            frame.slots = slots
+        cursor.frame, cursor.position = frame, ~position if position < 0 else position
