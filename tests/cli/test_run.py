@@ -62,7 +62,7 @@ def test_an_onnx_model_runs_and_its_outputs_keep_their_names(anabranch):
     onnx.save(onnx.parser.parse_model(text), "twice.onnx")
     answer = anabranch("run twice.onnx x=x.npy --json")
     assert json.loads(answer.out)["results"]["doubled"]["values"] == [16, -4]
-    assert "twice(x), 0 given" in anabranch("run twice.onnx").err
+    assert "missing a required argument: 'x'" in anabranch("run twice.onnx").err
 
 
 def test_trace_takes_no_argument_for_its_file(anabranch):
@@ -105,8 +105,8 @@ def test_stop_at_nan_names_the_line(anabranch):
         ("job.py", "name a function"),
         ("job.py:np", "not a function"),
         ("broken.py:f", "broken.py:1: SyntaxError"),
-        ("job.py:halve", "halve(x, limit=1.0), 0 given: missing a required argument: 'x'"),
-        ("job.py:halve 1 2 3", "3 given: too many"),
+        ("job.py:halve", "halve(x, limit=1.0): halve() missing 1 required"),
+        ("job.py:halve 1 2 3", "3 were given"),
         ("job.py:halve x=1 x=2", "'x' is given twice"),
         ("job.py:halve gone.npy", "gone.npy: no such file"),
         ("job.py:halve objects.npy", "dtype object"),

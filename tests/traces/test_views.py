@@ -86,7 +86,7 @@ def test_the_listing_draws_jumps_and_shares(five):
     text = drawn(five.listing())
     assert re.search(r"6 .*╭─*► L\d+:  5 trips", text)
     assert re.search(r"3 .*► L\d+:  false · 60%", text)
-    assert re.search(r"╰─+ +goto L\d+", text)
+    assert re.search(r"╰│?─+ +goto L\d+", text)
 
 
 def test_the_source_view_shows_hits_beside_the_users_lines(five):

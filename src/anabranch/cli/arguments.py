@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.cli.failures import Failure
+from anabranch.programs import Program
 
 _NAMED = re.compile(r"""([^\s=\[\](){}'",]+)=(.*)""", re.DOTALL)
 _ARRAY_FILE = re.compile(r"(.+\.np[yz])(?::(.+))?", re.IGNORECASE | re.DOTALL)
@@ -20,8 +21,11 @@ _NUMBERS = {"inf": math.inf, "nan": math.nan}
 
 def read_arguments(words: Sequence[str], target: Any) -> tuple[list[Any], dict[str, Any]]:
     """Read the words, and check that they suit the target's parameters."""
-    parameters = target._signature.parameters
-    names = list(parameters)
+    if isinstance(target, Program):
+        names = shown = [port.name for port in target.inputs]
+    else:
+        parameters = inspect.signature(target.__wrapped__).parameters
+        names, shown = list(parameters), [*map(_plain_parameter, parameters.values())]
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     for word in words:
@@ -45,10 +49,8 @@ def read_arguments(words: Sequence[str], target: Any) -> tuple[list[Any], dict[s
     try:
         target._bind(tuple(args), kwargs)
     except TypeError as error:
-        call = f"{target.__name__}({', '.join(map(_plain_parameter, parameters.values()))})"
-        why = str(error).removeprefix(f"{target.__name__}: ").partition(". Its inputs")[0]
-        given = len(args) + len(kwargs)
-        raise Failure(f"wrong arguments for {call}, {given} given: {why}") from None
+        call = f"{target.__name__}({', '.join(shown)})"
+        raise Failure(f"wrong arguments for {call}: {error}") from None
     return args, kwargs
 
 

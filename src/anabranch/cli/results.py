@@ -1,5 +1,6 @@
 """A run's result: summed up for people and for programs, or saved."""
 
+import datetime
 import math
 import reprlib
 import zipfile
@@ -58,7 +59,7 @@ def as_json(value: Any, depth: int = 0) -> Any:
     finite = isinstance(value, float) and math.isfinite(value)
     if finite or value is None or isinstance(value, str) or _is_short_int(value):
         return value
-    return _gist(value)
+    return value.isoformat() if isinstance(value, datetime.date) else _gist(value)
 
 
 def save_parts(parts: dict[str, Any], path: Path) -> None:

@@ -1,5 +1,7 @@
 """Answers from a trace's records: hot lines, trips, branch shares, waits, the critical path."""
 
+import math
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -72,7 +74,7 @@ class Profile:
     def sourced(self) -> Iterator[tuple[Site, Total]]:
         return ((s, self.total(n)) for n, s in enumerate(self.listing.sites) if s.source)
 
-    def _originals(self, numbers: Iterable[int]) -> dict[int, int]:
+    def _originals(self, numbers: Iterable[int], keywords: str) -> dict[int, int]:
         """For loops or tests that are copies of one in the source, the first copy of each."""
         seen: Counter[object] = Counter()
         firsts: dict[object, int] = {}
@@ -80,7 +82,10 @@ class Profile:
         for number in numbers:
             site = self.listing.sites[number]
             seen[site.function, site.source] += 1
-            key = (_line_of(site), seen[site.function, site.source]) if site.source else number
+            # One line may have several, and a line that calls a helper twice has them twice.
+            written = len(re.findall(rf"\b({keywords})\b", self.text(site.source))) or math.inf
+            rank = seen[site.function, site.source] % written
+            key = (_line_of(site), rank) if site.source else number
             originals[number] = firsts.setdefault(key, number)
         return originals
 
@@ -106,7 +111,7 @@ class Profile:
         headers = [n for n, site in enumerate(sites) if site.loops[-1:] == (n,)]
         trips: Counter[int] = Counter()
         entries: Counter[int] = Counter()
-        for header, original in self._originals(headers).items():
+        for header, original in self._originals(headers, "for|while").items():
             if passes := self.total(header).count:
                 trips[original] += tested.get(header, passes) - ended[header]
                 entries[original] += max(passes - returns[header], 1)
@@ -119,9 +124,10 @@ class Profile:
         sites = self.listing.sites
         of_loops = {site.test for site in sites if site.exits}
         tests: dict[int, Counter[str]] = defaultdict(Counter)
-        originals = self._originals(n for n, site in enumerate(sites) if site.test == n)
+        firsts = [n for n, site in enumerate(sites) if site.test == n and n not in of_loops]
+        originals = self._originals(firsts, "if|elif")
         for number, site in enumerate(sites):
-            if site.test in originals and site.test not in of_loops:
+            if site.test in originals:
                 for arm, count in zip(site.arms, self.total(number).taken, strict=False):
                     if arm != UNSETTLED:
                         tests[originals[site.test]][arm] += count

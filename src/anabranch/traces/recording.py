@@ -148,7 +148,7 @@ def _count_followers(totals: dict[int, Total], sites: list[Site]) -> None:
 
 
 def _in_order(spans: list[Span], sites: list[Site]) -> list[Span]:
-    """Native code on a side stream knows nothing of the loop that activated it, so add its trips."""
+    """Native code on a side stream does not know the trips that activated it: add them."""
     trips: dict[str, tuple[int, ...]] = {}
     spans.sort(key=lambda span: span.begin)
     for index, span in enumerate(spans):

@@ -68,14 +68,18 @@ def _match_operands(
 
 
 def _is_ours(stream: BoundStream, switch: int) -> bool:
-    """Whether a switch decides on a fork, or only picks one of two values that it has."""
-    before = stream.tasks[max(switch - 2, 0) : switch]
-    if any(isinstance(task, tasks.Kernel) and task.op == "worth_forking" for task in before):
-        return True
-    source = stream.tasks[switch].source
-    arms = (stream.tasks[to + 1 : to + 3] for to in stream.flow.successors(switch))
-    firsts = [next((t for t in arm if not isinstance(t, tasks.Free)), None) for arm in arms]
-    return all(isinstance(task, tasks.Identity) and task.source == source for task in firsts)
+    """Whether a switch decides on a fork, or on replacing the best so far in a `min` or `max`."""
+    before = reversed(stream.tasks[max(switch - 2, 0) : switch])
+    test = next((task for task in before if isinstance(task, tasks.Kernel)), None)
+    if test is None or test.op not in ("lt", "gt"):
+        return test is not None and test.op == "worth_forking"
+    arm = stream.flow.successors(switch)[1]
+    return any(
+        isinstance(task, tasks.Identity)
+        and task.source == test.source
+        and (*task.sources, *task.targets) == tuple(test.inputs)
+        for task in stream.tasks[arm + 1 : arm + 3]
+    )
 
 
 def _sites(stream: BoundStream, first: int, operands: dict[int, Operand | None]) -> Iterator[Site]:

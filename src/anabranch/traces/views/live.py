@@ -56,7 +56,11 @@ class Progress:
         yield base.heading(run.name, " · ".join(facts))
         profile = Profile(records.listings[run.listing], [run], run.totals)
         table = base.grid("left", "left", "left", "rest")
-        for stream, (number, state) in sorted(run.places.items()):
+        for stream in (lane.stream for lane in run.lanes):
+            if stream not in run.places:
+                table.add_row(f"  stream {stream}", Text("● asleep", "dim"))
+                continue
+            number, state = run.places[stream]
             site = profile.listing.sites[number]
             text = profile.text(site.source).strip()
             table.add_row(

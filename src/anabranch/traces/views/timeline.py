@@ -27,6 +27,7 @@ _LOOKS = {
 }
 
 
+_STREAM_COLOURS = (base.BAD, "#4fb8c4", "#d783b8", "#9bb85a")
 _IDLE = ("wait", "queued", "host")
 
 
@@ -149,7 +150,7 @@ def waits(records: Records, most: int) -> Iterator[RenderableType]:
             if (site := sites[number]).kind == "EventWait" and total.time:
                 other, why = analysis.recorder_of(sites, site), ""
                 if other is not None and (kernel := busiest.get((site.function, other))):
-                    why = f", mostly {kernel.name}{f' at {kernel.source}' if kernel.source else ''}"
+                    why = f", mostly {base.op_name(kernel.name)} {kernel.source or ''}".rstrip()
                 whom = f"event {site.name}" if other is None else f"stream {other}"
                 found[site.stream, whom, why] += total.time
     if found:
@@ -199,7 +200,7 @@ def _cell(
 ) -> _Cell:
     if not states:
         return _Cell("", None, "")
-    state = states.most_common(1)[0][0]
+    state = max(states, key=lambda each: states[each] / (4 if each == "queued" else 1))
     kind = "kernel" if state == "run" else state
     matching = {site: filled for (of, site), filled in spans.items() if of == kind}
     # Spans that cover little of a column are not typical of it.
@@ -255,6 +256,7 @@ def _critical(run: RunRecord, sites: list[Site], axis: Axis) -> Text:
         if stream is None:
             text.append(" " * length)
         else:
-            text.append(str(stream)[:length], "bold")
-            text.append("━" * (length - len(str(stream))), base.BAD)
+            colour = _STREAM_COLOURS[stream % len(_STREAM_COLOURS)]
+            text.append(str(stream)[:length], f"bold {colour}")
+            text.append("━" * (length - len(str(stream))), colour)
     return text
