@@ -61,6 +61,7 @@ def compiled(function, mode):
 @contextmanager
 def quietly():
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        warnings.filterwarnings("error", "anabranch could not generate")
         yield
 
 

@@ -45,6 +45,19 @@ TABLE = {
         """v[len(v)]  v[-len(v) - 1]  m[n, 99]  v[n, n]  v[x]  v[::n - n]  v[at + 9]  v[mask[1:]]
         v[v]  (n, x)[n + 1]  [n][n]  v[n << 70]  v[np.uint64(2**64 - n)]  n[0]""",
     ),
+    "nonzero at searchsorted einsum": (
+        """np.nonzero(mask)  np.flatnonzero(m > 0)  np.where(v > 0)  k.nonzero()[0]  np.nonzero(m)
+        np.flatnonzero(np.arange(200) % (n + 1))  np.add.at(v, at, x); v.copy()
+        np.add.at(m, at, v); m.copy()  np.maximum.at(k, at, k[:4]); k.copy()
+        np.subtract.at(m, (at, at), v[:4]); m.copy()  np.searchsorted(np.sort(v), x)
+        np.searchsorted(np.arange(9), n, side="right")  np.sort(k).searchsorted(x)
+        np.searchsorted(np.sort(v), x * np.nan)  np.einsum("ij,j->i", m // 1, v // 1)
+        np.einsum("ij,ij->", m // 1, m // 1)  np.einsum("ij,ijk->ik", t[:, :, 0] // 1, t // 1)
+        np.einsum("i,j->ij", v, v)  np.einsum("ij,kj->ik", m // 1, m // 1)
+        np.einsum("ij,kj->ki", m // 1, m[:2] // 1)""",
+        """np.add.at(v, at + 9 * n, x); v  np.einsum("ij,i->j", m, v)  np.einsum("ij,j->k", m, v)
+        np.searchsorted(m, x)  np.add.at(k, at, t); k""",
+    ),
     "setitem fill_in_place": (
         """v[n] = x; v.copy()  m[n, -1] = n; m.copy()  m[n] = v; m.copy()  m[:, n] = x; m.copy()
         k[n] = x; k.copy()  m[1:] = v; m.copy()  v[1:] = v[:-1]; v.copy()
@@ -161,7 +174,7 @@ TABLE = {
 }
 #: Rules that other files check, or that no source names.
 ELSEWHERE = """ufunc operator in_place math classify reduce spread norm cumsum check_bound expect
-    worth_forking"""
+    worth_forking type_of"""
 GLOBALS = {"WEIGHTS": np.array([0.5]), "SETTINGS": SimpleNamespace(gain=3, table={"a": 1.5})}
 
 

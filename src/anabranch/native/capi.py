@@ -16,6 +16,7 @@ TYPE = HEADER - WORD
 #: Of a list, a tuple, a float and a NumPy scalar.
 LENGTH = PAYLOAD = HEADER
 LIST_ITEMS = HEADER + WORD
+TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(
     HEADER, HEADER + 7 * WORD, WORD
 )

@@ -13,7 +13,7 @@ import numpy as np
 from anabranch.native import capi, structs
 from anabranch.native.ir import F64, I32, I64, U8, WORD, Fn, Int, Module, Val, Var
 from anabranch.native.memory import SIZE_CLASSES, argument
-from anabranch.native.structs import BORROWED, LARGE, Context, Plan, Record
+from anabranch.native.structs import BORROWED, Context, Plan, Record
 
 GUARDED_FLAGS = capi.C_CONTIGUOUS | capi.F_CONTIGUOUS | capi.ALIGNED | capi.WRITEABLE
 #: Bits of an array's class: its last stride is one item; its strides never grow.
@@ -112,6 +112,9 @@ def _box_scalar(module: Module) -> None:
     kind, dtype, weak, place = fn.parameters
     with fn.when(weak.eq(0)):
         fn.give(capi.call(fn, "PyArray_Scalar", I64, place, dtype, 0))
+    with fn.when(kind.eq(structs.SAME_OBJECT)):
+        capi.call(fn, "Py_IncRef", None, fn.load(place))
+        fn.give(fn.load(place))
     with fn.when(kind.eq(structs.PYTHON_INT)):
         fn.give(capi.call(fn, "PyLong_FromLongLong", I64, fn.load(place)))
     with fn.when(kind.eq(structs.PYTHON_FLOAT)):
@@ -149,9 +152,10 @@ def _box_array(module: Module) -> None:
         record.array = copy
     array = record.array
     fits = fn.var(whole.ne(0))
-    with fn.when(record.home.eq(LARGE)):
+    with fn.when(record.home.ne(BORROWED)):
         # A reused or grown buffer may have been made with another shape.
-        fits.value &= fn.load(array, capi.ARRAY_DTYPE).eq(dtype)
+        own = fn.load(fn.load(array, capi.ARRAY_DTYPE), capi.DTYPE_NUMBER, I32)
+        fits.value &= own.eq(fn.load(dtype, capi.DTYPE_NUMBER, I32))
         fits.value &= fn.load(array, capi.ARRAY_RANK, I32).cast(I64).eq(rank)
         with fn.count(0, fn.select(fits.value, rank, 0)) as axis:
             extent = fn.load(fn.load(array, capi.ARRAY_SHAPE), WORD * axis)
@@ -221,7 +225,7 @@ def _enter(module: Module) -> None:
                 number.value = structs.LOSING + 1
             with fn.when(plan.body.ne(0)):
                 number.value = fn.call(plan.body, I64, context.address, words, outputs)
-                fn.call("ab_hold", None, context.address)
+                fn.call("ab_prepare", None, context.address)
                 plan.balance = fn.minimum(plan.balance + context.saved - plan.crossing, _RICHEST)
     table = fn.load(plan.exits, WORD * number.value)
     result = fn.call("ab_box_all", I64, number.value, table, fn.load(outputs))

@@ -1,4 +1,4 @@
-"""Leaving a region: native code spills what it changed, and a line of Python puts it in the slots."""
+"""Leaving a region: native code spills what it changed, and Python puts that in the slots."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,9 +7,11 @@ from anabranch.native import capi, structs
 from anabranch.native.inputs import SCALAR_KINDS, Inputs
 from anabranch.native.ir import I64, WORD, Fn, Val
 from anabranch.native.segment import Checkpoint
+from anabranch.native.structs import Record
 from anabranch.native.values import (
     PYTHON_TYPES,
     Array,
+    Boxed,
     Const,
     Cursor,
     Entry,
@@ -30,7 +32,7 @@ def resume_iterator(source: Any, index: int) -> Any:
 class Exit:
     block: str
     checkpoint: Checkpoint
-    #: "bail" after a failed check, "poll", "decline" at a task for Python, or "leave".
+    #: "bail" after a failed check, "poll", "raise", "decline" at a task for Python, or "leave".
     why: str
     #: After a declined task, where native code might take over again.
     reopen: int | None = None
@@ -60,7 +62,10 @@ class ExitWriter:
                 return self.inputs.bind(value.value)
             case Cursor():
                 index = self._expression(Scalar(I64, value.index, True))
-                return f"{self.inputs.bind(resume_iterator)}({self._expression(value.source)}, {index})"
+                resume, source = self.inputs.bind(resume_iterator), self._expression(value.source)
+                return f"{resume}({source}, {index})"
+            case Group() if value.origin:
+                return self._expression(value.origin)
             case Group():
                 items = "".join(f"{self._expression(item)}, " for item in value.items)
                 literal = {tuple: f"({items})", list: f"[{items}]"}
@@ -68,29 +73,36 @@ class ExitWriter:
             case Scalar(weak=True) if value.is_constant:
                 return self.inputs.bind(value.value)
         if value not in self._boxed:
-            assert isinstance(value, Scalar | Array)
+            assert isinstance(value, Scalar | Array | Boxed)
             self._spill(value)
             self.exit.table[0] += 1
             self._boxed[value] = f"r[{self.exit.table[0]}]"
         return self._boxed[value]
 
-    def _spill(self, value: Scalar | Array) -> None:
-        fn, dtype = self.fn, value.dtype
-        if isinstance(value, Scalar):
-            kind, flags = scalar_kind(value), 0
-            words = [_flag(value.weak), fn.value(value.value, dtype)]
+    def _spill(self, value: Scalar | Array | Boxed) -> None:
+        fn = self.fn
+        if isinstance(value, Boxed):
+            row, words = [structs.SAME_OBJECT, 0, 0, 0, 0], [1, Record(fn, value.record).array]
+        elif isinstance(value, Scalar):
+            kind, words = scalar_words(fn, value)
+            row = [kind, id(value.dtype), 0, 0, 0]
         else:
-            kind, flags = structs.ARRAY, capi.WRITEABLE * value.writeable
-            words = [value.record, value.data, _flag(value.whole), *value.shape, *value.strides]
-        self.inputs.bind(dtype)
-        self.exit.table += (kind, id(dtype), len(value.shape), flags, dtype.itemsize)
+            flags, words = capi.WRITEABLE * value.writeable, array_words(value)
+            row = [structs.ARRAY, id(value.dtype), len(value.shape), flags, value.dtype.itemsize]
+        self.inputs.bind(getattr(value, "dtype", None))
+        self.exit.table += row
         for word in words:
             fn.store(word, self.words, WORD * self.used)
             self.used += 1
 
 
-def scalar_kind(value: Scalar) -> int:
-    return SCALAR_KINDS.get(PYTHON_TYPES.get(value.dtype, object), structs.NUMPY_SCALAR)
+def scalar_words(fn: Fn, value: Scalar) -> tuple[int, list[Any]]:
+    kind = SCALAR_KINDS.get(PYTHON_TYPES.get(value.dtype, object), structs.NUMPY_SCALAR)
+    return kind, [_flag(value.weak), fn.value(value.value, value.dtype)]
+
+
+def array_words(value: Array) -> list[Any]:
+    return [value.record, value.data, _flag(value.whole), *value.shape, *value.strides]
 
 
 def _flag(flag: Any) -> Any:

@@ -1,5 +1,7 @@
 """One gate: the variants of the region behind it, one for each mix of types."""
 
+import traceback
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from anabranch.gil import compiling
 from anabranch.native import gates as policy
 from anabranch.native.exits import Exit
 from anabranch.native.inputs import Extents
+from anabranch.native.notes import Note
 from anabranch.native.region import Region, Request, rehearse
 from anabranch.native.variant import Variant, errors_are_quiet
 from anabranch.program.tasks import Free, Kernel
@@ -61,9 +64,28 @@ class Gate:
                 self._specialise(slots)
 
     def _specialise(self, slots: list[Any]) -> Variant | None:
+        try:
+            return self._compile(slots)
+        except Exception as error:
+            # NumPy still gives the right answer, so a fault of ours need not fail the run.
+            self.gates.close(self.position)
+            self.gates.steps[self.code] = lambda slots, cursor: self.python
+            self.gates.notes[self.position] = Note(False, f"could not be compiled: {error!r}")
+            details = "".join(traceback.format_exception(error))
+            message = f"anabranch could not generate native code, and runs on NumPy:\n{details}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            return None
+
+    def _compile(self, slots: list[Any]) -> Variant | None:
         gates = self.gates
         request = Request(
-            gates.survey, self.position, slots, self._extents, self.single, gates.probe
+            gates.survey,
+            self.position,
+            slots,
+            self._extents,
+            gates.feedback,
+            self.single,
+            gates.probe,
         )
         region = rehearse(request)
         gates.notes.update((at, note) for at, note in region.notes.items() if not note.native)
@@ -86,8 +108,10 @@ class Gate:
         return variant
 
     def _pays(self, region: Region) -> bool:
-        if policy.EAGER or region.has_loop or region.rounds:
+        if policy.EAGER or region.rounds:
             return True
+        if region.has_loop:
+            return region.gain > 0 or not region.has_guests
         large = region.code.has_long_work and region.inputs.largest >= _LARGE
         return large or (self._skips > 0 and region.gain > self.crossing_cost(region))
 
@@ -96,6 +120,11 @@ class Gate:
         """Nanoseconds to enter and leave, roughly."""
         inputs = region.inputs
         return 250 + 15 * inputs.count + 60 * (len(inputs.extras) + len(inputs.guards))
+
+    def start_afresh(self) -> None:
+        """More is known now, so what stopped short of a task may be able to go on."""
+        self._variants = [variant for variant in self._variants if not variant.stops_for_python]
+        self._skips = 0
 
     def give_up(self) -> int:
         """Crossing has cost more than it saved."""
@@ -113,12 +142,14 @@ class Gate:
         if exit.why == "bail" and gates.rounds(position) and not self.single:
             # The check that failed may have been a later task's.
             return position + 2 * gates.bypass
-        if exit.why in ("bail", "decline"):
+        if exit.why == "decline" and gates.rounds(position) and position != self.position:
+            return position
+        if exit.why in ("bail", "decline", "raise"):
             return position + gates.bypass
         return position
 
     def reopen(self, exit: Exit, slots: list[Any]) -> None:
-        """Try native code again after a declined task, and after all that is bound to share its fate."""
+        """Try native code again after a declined task, and all that must share its fate."""
         stream, position = self.gates.stream, exit.checkpoint.position
         task, numbers = stream.tasks[position], stream.function.slots
         exotic = {slot for slot in task.reads if _is_exotic(slots[numbers[slot]])}

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from anabranch.native.feedback import Feedback
 from anabranch.native.notes import Note
 from anabranch.native.survey import Survey
 from anabranch.program.bound import BoundStream
@@ -30,7 +31,7 @@ class Gates:
         self,
         stream: BoundStream,
         steps: dict[int, Step],
-        moved: Callable[[int], None],
+        moved: Callable[[int | None], None],
         probe: "Probe | None" = None,
     ) -> None:
         self.stream = stream
@@ -43,6 +44,9 @@ class Gates:
         self._moved = moved
         self._closed: set[int] = set()
         self._gates: dict[int, Any] = {}
+        in_loops = {at for header, last in stream.flow.loops.items() for at in range(header, last)}
+        kernels = (at for at in in_loops if isinstance(stream.tasks[at], Kernel))
+        self.feedback = Feedback(kernels, self._promote)
         self.positions = {*stream.flow.loops, *filter(self.rounds, range(len(stream.tasks)))}
         for position in range(len(stream.tasks)):
             if position == 0 or not self._may_be_native(position - 1):
@@ -85,6 +89,19 @@ class Gates:
         self._closed.add(position)
         self.positions.discard(position)
         self._moved(position)
+
+    def _promote(self, position: int) -> None:
+        """Python has run a task so often that its loops are to be compiled round it."""
+        flow = self.stream.flow
+        header = flow.loops_around(position)[0]
+        for code, gate in list(self._gates.items()):
+            if header <= code <= flow.loops[header]:
+                gate.start_afresh()
+                self.steps.pop(code, None)
+        reopened = {at for at in self._closed if header <= at <= flow.loops[header]}
+        self._closed -= reopened
+        self.positions |= reopened
+        self._moved(None)
 
     def step(self, code: int) -> Step | None:
         """The step for a code, unless that is Python's."""

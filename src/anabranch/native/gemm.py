@@ -7,7 +7,8 @@ from typing import Any
 from anabranch.native.ir import DType, Fn, Int, Val, ceil_div
 from anabranch.native.kernel import Kernel, is_brief
 from anabranch.native.machine import host
-from anabranch.native.nest import aligned_strides, lane_mask
+from anabranch.native.nest import aligned_strides
+from anabranch.native.nest_writer import lane_mask
 from anabranch.native.segment import Segment
 from anabranch.native.values import Array, size_of
 
@@ -29,9 +30,9 @@ def _mask(fn: Fn, left: Int, lanes: int) -> Int:
 
 
 @contextmanager
-def _units(code: Segment, kernel: Kernel, counts: Sequence[Int], nanoseconds: Int) -> Iterator[Any]:
+def _units(kernel: Kernel, counts: Sequence[Int], nanoseconds: Int) -> Iterator[Any]:
     """Loop over this block's share of a grid of units, then launch the kernel."""
-    caller, fn, total = code.fn, kernel.fn, size_of(counts)
+    fn, total = kernel.fn, size_of(counts)
     share = total if is_brief(nanoseconds) else total // _MOST_BLOCKS + 1
     blocks = 1 if share is total else ceil_div(total, share)
     counts, total, share = kernel.receive((counts, total, share))
@@ -60,7 +61,7 @@ def row_products(code: Segment, matrix: Array, vector: Array, out: Array) -> Non
         (rows, depth, matrix.strides[0], matrix.data, vector.data, out.data)
     )
     even = not isinstance(rows, Val) and rows % height == 0
-    with _units(code, kernel, chunks, nanoseconds) as (chunk,):
+    with _units(kernel, chunks, nanoseconds) as (chunk,):
         first = chunk * (8 * height)
         with fn.count(first, fn.minimum(first + 8 * height, rows), height) as top:
             # Past the last row, a tile reads that row again.
@@ -122,7 +123,7 @@ class _Tiles:
     def __init__(
         self, code: Segment, a: Array, b: Array, out: Array, depth: Int, splits: Int, target: Int
     ) -> None:
-        self.code, self.dtype, self.item = code, out.dtype, out.dtype.itemsize
+        self.dtype, self.item = out.dtype, out.dtype.itemsize
         *batch, rows, columns = code.canonical(out.shape)
         registers = host().registers
         self.lanes = _lanes(out.dtype, columns)
@@ -157,7 +158,7 @@ class _Tiles:
 
     def write(self, nanoseconds: Int) -> None:
         fn, item = self.fn, self.item
-        with _units(self.code, self.kernel, self.counts, nanoseconds) as index:
+        with _units(self.kernel, self.counts, nanoseconds) as index:
             *batch, split, chunk, panel = index
             a, b, c = (
                 sum((n * stride for n, stride in zip(batch, strides, strict=False)), data)

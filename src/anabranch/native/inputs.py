@@ -14,7 +14,7 @@ import numpy as np
 from anabranch.native import capi, structs
 from anabranch.native.crossing import GUARDED_FLAGS, ORDERED, UNIT_STRIDE
 from anabranch.native.ir import WORD, Fn, Val
-from anabranch.native.structs import Record
+from anabranch.native.structs import Context, Plan, Record
 from anabranch.native.values import (
     DTYPES,
     PYTHON_DTYPES,
@@ -37,6 +37,7 @@ _ITERATORS = {type(iter(each)) for each in (np.empty(0), range(0), [])}
 _LARGEST_CONSTANT_EXTENT = 1024
 _LONGEST_TUPLE = 16
 _MOST_AXES = 8
+DICT_ITEMS = "[]"
 
 
 class Extents:
@@ -57,6 +58,11 @@ def iterator_state(iterator: Any) -> tuple[Any, int]:
     return source, (index and index[0]) or 0
 
 
+def holds_numbers(items: Any) -> bool:
+    """A guess, from the first item."""
+    return any(type(item) in PYTHON_DTYPES or type(item) in DTYPES for item in items[:1])
+
+
 def _layout(array: Any) -> int:
     sizes = [abs(s) for n, s in zip(array.shape, array.strides, strict=True) if n != 1 and s]
     ordered = ORDERED if sizes == sorted(sizes, reverse=True) else 0
@@ -64,7 +70,7 @@ def _layout(array: Any) -> int:
 
 
 class Inputs:
-    def __init__(self, fn: Fn, extents: Extents, fixed_slots: set[int]) -> None:
+    def __init__(self, fn: Fn, extents: Extents, fixed_slots: set[int], volatile: set[str]) -> None:
         self.fn = fn
         self.rows: list[int] = []
         self.count = 0
@@ -77,7 +83,13 @@ class Inputs:
         self.hoisted: set[str] = set()
         self.objects: dict[str, Any] = {"iterator_state": iterator_state}
         self.loaded: dict[str, Value] = {}
+        #: The names of attributes that the region itself sets, and DICT_ITEMS if it changes a dict.
+        self.volatile = volatile
+        self.constants: list[object] = []
+        #: The records of the arrays among the inputs.
+        self.records: set[Val] = set()
         self.largest = 0
+        self._addresses: dict[str, Val] = {}
         self._extents = extents
         self._fixed_slots = fixed_slots
         self._known: dict[str, Val] = {}
@@ -97,7 +109,24 @@ class Inputs:
                 self.loaded[value.path] = self._load(value)
         return self.loaded[value.path]
 
-    def hoist(self, path: str, sample: Any) -> Entry:
+    def address(self, entry: Entry) -> Val:
+        if entry.path not in self._addresses:
+            with self._in_prologue():
+                word = self._expect(entry, structs.SAME_TYPE, type(entry.sample))
+                self._addresses[entry.path] = self.fn.load(word)
+        return self._addresses[entry.path]
+
+    def constant(self, thing: object) -> Any:
+        """The address of an object, which the code itself must not hold if it is to be cached."""
+        found = (n for n, other in enumerate(self.constants) if other is thing)
+        if (number := next(found, len(self.constants))) == len(self.constants):
+            self.constants.append(thing)
+        plan = Plan(self.fn, Context(self.fn, self.fn.parameters[0]).plan)
+        return self.fn.load(plan.constants, WORD * number)
+
+    def hoist(self, path: str, sample: Any, changed_by: str = DICT_ITEMS) -> Entry:
+        if changed_by in self.volatile:
+            raise Decline("a value that the loop may change")
         self.hoisted.add(path)
         return Entry(path, sample)
 
@@ -114,13 +143,19 @@ class Inputs:
         plain_lookup = isinstance(type(thing).__getattribute__, types.WrapperDescriptorType)
         is_field = type(found).__name__ in ("member_descriptor", "_tuplegetter")
         is_data = found is not UNBOUND and not hasattr(type(found), "__get__")
+        if (
+            type(thing).__name__ == "Generator"
+            and type(thing) is np.random.Generator
+            and found is not UNBOUND
+        ):
+            return Entry(f"getattr({path}, {self.bind(name)})", getattr(thing, name))
         if not (plain_lookup and (is_field or is_data or type(thing) is types.CellType)):
             raise Decline("a method, a property or a missing attribute")
         try:
             sample = getattr(thing, name)
         except (AttributeError, ValueError):
             raise Decline("an attribute that is not set") from None
-        return self.hoist(f"getattr({path}, {self.bind(name)})", sample)
+        return self.hoist(f"getattr({path}, {self.bind(name)})", sample, name)
 
     def guard(self, test: str) -> None:
         if test not in self.guards:
@@ -162,7 +197,7 @@ class Inputs:
             self._expect(entry, structs.SAME_OBJECT, thing)
             return Const(thing)
         if kind is list:
-            return Items(entry, self.fn.load(self._expect(entry, structs.SAME_TYPE, list)))
+            return Items(entry, self.address(entry))
         if kind is int:
             self._expect(entry, structs.SAME_TYPE, int)
             return entry
@@ -173,7 +208,7 @@ class Inputs:
             )
             if len(thing) <= _LONGEST_TUPLE and path.count("[") < 6:
                 items = [Entry(f"{path}[{n}]", item) for n, item in enumerate(thing)]
-                return Group(tuple, tuple(map(self.load, items)))
+                return Group(tuple, tuple(map(self.load, items)), entry)
         if kind in (slice, range):
             items = [Entry(f"{path}.{n}", getattr(thing, n)) for n in ("start", "stop", "step")]
             return Group(kind, tuple(map(self.load, items)))
@@ -182,6 +217,9 @@ class Inputs:
     def iterator(self, entry: Entry) -> Value:
         """A loop's own iterator, part of the way through."""
         if type(entry.sample) not in _ITERATORS:
+            return entry
+        sequence, _ = iterator_state(entry.sample)
+        if type(sequence) in (list, tuple) and not holds_numbers(sequence):
             return entry
         source, index = (
             self.load(Entry(f"iterator_state({entry.path})[{n}]", part))
@@ -214,6 +252,7 @@ class Inputs:
         ]
         row = dtype.num, rank, flags, layout, dtype.itemsize, *wanted
         record = self._read(entry, structs.ARRAY, *row, words=Record.size // WORD + 2 * rank)
+        self.records.add(record)
         shape = tuple(
             fn.load(record, Record.size + WORD * axis) if n == structs.ANY_EXTENT else n
             for axis, n in enumerate(wanted)

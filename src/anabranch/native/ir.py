@@ -1,7 +1,7 @@
 """A small writer of LLVM IR as text, typed by NumPy dtypes.
 
 `llvmlite.ir` takes some fifty times as long to say the same. Addresses are 64-bit integers, and a
-plain Python number may stand wherever a value does, so that what is constant folds as it is written.
+plain Python number may stand wherever a value does, so that what is constant folds at once.
 """
 
 import struct
@@ -86,10 +86,19 @@ class Val:
     __lt__, __le__, __gt__, __ge__, eq, ne = map(_comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
 
     def __add__(self, other: Any) -> Any:
-        return self if other == 0 and not self.is_float else self._add(other)
+        if other == 0 and not self.is_float:
+            return self
+        total = self._add(other)
+        self._note_offset(total, other)
+        return total
 
     def __sub__(self, other: Any) -> Any:
-        return self if other == 0 and not self.is_float else self._sub(other)
+        return self + -other if type(other) is int and self.dtype == I64 else self._sub(other)
+
+    def _note_offset(self, total: "Val", amount: Any) -> None:
+        if type(amount) is int:
+            base, offset = offset_of(self)
+            self.fn.offsets[total] = base, offset + amount
 
     def __mul__(self, other: Any) -> Any:
         if type(other) is int and other in (0, 1) and not self.is_float:
@@ -210,6 +219,8 @@ class Fn:
         self.known: dict[str, Val] = {}
         #: The factors of each product, by which strides are seen to be equal.
         self.products: dict[Val, tuple[Any, Any]] = {}
+        #: Values that are another plus a constant.
+        self.offsets: dict[Val, tuple[Val, int]] = {}
         self._allocas: list[str] = []
         self._count = 0
 
@@ -259,6 +270,9 @@ class Fn:
     def iota(self, lanes: int, dtype: DType = I64) -> Val:
         items = ", ".join(f"{type_name(dtype)} {lane}" for lane in range(lanes))
         return Val(self, f"<{items}>" if lanes > 1 else "0", dtype, lanes)
+
+    def vector(self, numbers: Sequence[int]) -> Val:
+        return Val(self, f"<{', '.join(f'i64 {number}' for number in numbers)}>", I64, len(numbers))
 
     def shuffle(self, x: Val, y: Val, picks: Sequence[int]) -> Val:
         if len(picks) == 1:
@@ -437,6 +451,12 @@ def _masked(action: str, dtype: DType, lanes: int, place: str) -> tuple[str, str
 def suffix(dtype: DType, lanes: int = 1) -> str:
     name = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_name(dtype)
     return name if lanes == 1 else f"v{lanes}{name}"
+
+
+def offset_of(number: Int) -> tuple[Val | None, int]:
+    if isinstance(number, Val):
+        return number.fn.offsets.get(number, (number, 0))
+    return None, number
 
 
 def factors(*numbers: Int) -> tuple[int, list[str]]:

@@ -6,7 +6,18 @@ from typing import Any
 
 from anabranch.native.ir import BOOL, I64, DType, Fn, Val, type_name
 from anabranch.native.segment import Slots
-from anabranch.native.values import Array, Const, Cursor, Entry, Group, Items, Scalar, Value
+from anabranch.native.values import (
+    PYTHON_TYPES,
+    Array,
+    Boxed,
+    Const,
+    Cursor,
+    Entry,
+    Group,
+    Items,
+    Scalar,
+    Value,
+)
 
 #: One run-time part of a value: what it holds, its type, and whether a loop is bound to change it.
 Leaf = tuple[Any, DType, bool]
@@ -25,6 +36,8 @@ def outline(value: Value, exact: bool) -> Hashable:
             return value.kind, *(outline(item, exact) for item in value.items)
         case Cursor():
             return Cursor, outline(value.source, exact)
+        case Boxed():
+            return value.hint, value.checked
         case Items():
             return value.entry.path
         case Entry():
@@ -38,7 +51,8 @@ def rebuild(value: Value, new: Callable[[Leaf], Any]) -> Value:
     match value:
         case Scalar():
             number = new((value.value, value.dtype, True))
-            return Scalar(value.dtype, number, new((value.weak, BOOL, False)))
+            has_twin = value.dtype in PYTHON_TYPES
+            return Scalar(value.dtype, number, has_twin and new((value.weak, BOOL, False)))
         case Array():
             strides = value.explicit_strides
             return replace(
@@ -49,6 +63,8 @@ def rebuild(value: Value, new: Callable[[Leaf], Any]) -> Value:
                 shape=tuple(new((extent, I64, False)) for extent in value.shape),
                 explicit_strides=strides and tuple(new((each, I64, False)) for each in strides),
             )
+        case Boxed():
+            return replace(value, record=new((value.record, I64, True)))
         case Group():
             return Group(value.kind, tuple(rebuild(item, new) for item in value.items))
         case Cursor():

@@ -30,7 +30,9 @@ def argument(fn: Fn, context: Context, number: Int) -> Any:
 
 
 def write_routines(module: Module) -> None:
-    for write in (_hold, _let_go, _call_back, _tick, _allocate, _release, _give_back, _clean_up):
+    for write in (_hold, _unlock, _let_go, _prepare, _report, _call_back, _tick):
+        write(module)
+    for write in (_allocate, _release, _give_back, _clean_up):
         write(module)
 
 
@@ -43,34 +45,76 @@ def _hold(module: Module) -> None:
     fn.finish(name="ab_hold")
 
 
+def _unlock(module: Module) -> None:
+    fn = Fn(module, 1)
+    context = Context(fn, fn.parameters[0])
+    with fn.when(context.lock.ne(0)):
+        name, lock = (
+            capi.address_of(fn, "release", _RELEASE),
+            context.address + Context.offsets["lock"],
+        )
+        capi.call(
+            fn, "Py_DecRef", None, capi.call(fn, "PyObject_VectorcallMethod", I64, name, lock, 1, 0)
+        )
+        context.lock = 0
+    fn.finish(name="ab_unlock")
+
+
 def _let_go(module: Module) -> None:
     fn = Fn(module, 1)
     context = Context(fn, fn.parameters[0])
     with fn.when(context.thread.eq(0)):
+        fn.call("ab_unlock", None, context.address)
         context.thread = capi.call(fn, "PyEval_SaveThread", I64)
     fn.finish(name="ab_let_go")
 
 
+def _prepare(module: Module) -> None:
+    """Get ready to run Python: take the GIL, and let go of locks and of dropped objects."""
+    fn = Fn(module, 1)
+    context = Context(fn, fn.parameters[0])
+    with fn.when((context.thread | context.lock).ne(0), rarely=True):
+        fn.call("ab_hold", None, context.address)
+        fn.call("ab_unlock", None, context.address)
+    with fn.loop() as only_while:
+        record = Record(fn, context.dropped)
+        only_while(record.address.ne(0))
+        context.dropped = record.next_free
+        capi.call(fn, "Py_DecRef", None, record.array)
+        record.array, record.next_free = 0, fn.load(record.home)
+        fn.store(record.address, record.home)
+    fn.finish(name="ab_prepare")
+
+
+def _report(module: Module) -> None:
+    """Leave the error that is set for the cursor to raise."""
+    fn = Fn(module, 1)
+    context, parts = Context(fn, fn.parameters[0]), fn.scratch(3 * WORD)
+    for step in ("PyErr_Fetch", "PyErr_NormalizeException"):
+        capi.call(fn, step, None, parts, parts + WORD, parts + 2 * WORD)
+    kind, error, traceback = (fn.load(parts, WORD * n) for n in range(3))
+    with fn.when(traceback.ne(0)):
+        capi.call(fn, "PyException_SetTraceback", I32, error, traceback)
+    name = capi.address_of(fn, "interrupts", _INTERRUPTS)
+    errors = capi.call(fn, "PyObject_GetAttr", I64, argument(fn, context, CURSOR), name)
+    capi.call(fn, "PyList_Append", I32, errors, error)
+    for thing in (errors, kind, error, traceback):
+        capi.call(fn, "Py_DecRef", None, thing)
+    fn.finish(name="ab_report")
+
+
 def _call_back(module: Module) -> None:
-    """Call Python. An error, which can only be Ctrl-C or the like, is left for the cursor."""
+    """Call one of the plan's functions, which only Ctrl-C or the like can make fail."""
     fn = Fn(module, 4, I64)
-    address, function, arguments, count = fn.parameters
-    context = Context(fn, address)
-    fn.call("ab_hold", None, address)
+    context, function, arguments, count = fn.parameters
+    fn.call("ab_prepare", None, context)
     result = capi.call(fn, "PyObject_Vectorcall", I64, function, arguments, count, 0)
     with fn.when(result.eq(0), rarely=True):
-        parts = fn.scratch(3 * WORD)
-        for step in ("PyErr_Fetch", "PyErr_NormalizeException"):
-            capi.call(fn, step, None, parts, parts + WORD, parts + 2 * WORD)
-        name = capi.address_of(fn, "interrupts", _INTERRUPTS)
-        errors = capi.call(fn, "PyObject_GetAttr", I64, argument(fn, context, CURSOR), name)
-        capi.call(fn, "PyList_Append", I32, errors, fn.load(parts, WORD))
-        for thing in (errors, *(fn.load(parts, WORD * n) for n in range(3))):
-            capi.call(fn, "Py_DecRef", None, thing)
+        fn.call("ab_report", None, context)
     fn.finish(result, "ab_call_back")
 
 
-_INTERRUPTS = "interrupts"
+_INTERRUPTS, _RELEASE = "interrupts", "release"
 
 
 def _tick(module: Module) -> None:
@@ -120,12 +164,11 @@ def _allocate(module: Module) -> None:
         zeros = fn.intrinsic("ctlz.i64", "i64", fn.maximum(capacity, 64) - 1, "i1 false")
         size_class = 58 - fn.effect(zeros, I64)
         home = address + Context.size + WORD * size_class
-        record = Record(fn, fn.load(home))
-        with fn.when(record.address.ne(0)):
-            fn.store(record.next_free, home)
-            hand_out(record)
-        room = fn.value(64) << size_class
-        record = new_record(room + 64)
+        room, place = fn.value(64) << size_class, fn.var(fn.load(home))
+        with fn.when(place.value.eq(0), rarely=True):
+            place.value = new_record(room + 64).address
+        record = Record(fn, place.value)
+        fn.store(record.next_free, home)
         record.data = (record.address + Record.size + 63) & -64
         record.capacity, record.home = room, home
         hand_out(record)
@@ -171,8 +214,9 @@ def _release(module: Module) -> None:
     left = record.references - 1
     record.references = left
     with fn.when(left.eq(0)):
-        dead = context.address + Context.offsets["dead"]
-        home = fn.select(record.home > BORROWED, record.home, dead)
+        dead, dropped = (context.address + Context.offsets[name] for name in ("dead", "dropped"))
+        home = fn.select(record.array.eq(0), record.home, dropped)
+        home = fn.select(record.home > BORROWED, home, dead)
         record.next_free = fn.load(home)
         fn.store(record.address, home)
     fn.finish(name="ab_release")
@@ -183,7 +227,7 @@ def _give_back(module: Module) -> None:
     fn = Fn(module, 1, I64)
     context = Context(fn, fn.parameters[0])
     spare = fn.var(0)
-    fn.call("ab_hold", None, context.address)
+    fn.call("ab_prepare", None, context.address)
     with fn.when(context.dead.eq(0)):
         fn.give(0)
     arrays = capi.call(fn, "PyList_New", I64, 0)

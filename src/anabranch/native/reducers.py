@@ -31,6 +31,31 @@ class Reducer:
             state = self.merge(fn, low, high, False)
         return state
 
+    def across_columns(self, fn: Fn, terms: State, columns: int) -> State:
+        """Reduce each of the rows that lie side by side in vectors, as `across_lanes` would."""
+        rows = terms[0].lanes // columns
+
+        def starts(lanes: int) -> State:
+            return [fn.value(*pair, lanes) for pair in zip(self.start, self.dtypes, strict=True)]
+
+        state = self.merge(fn, starts(rows * columns), terms, True) if self.rounds else terms
+        while columns > 1:
+            half, padding = 1 << (columns - 1).bit_length() - 1, starts(rows * columns)
+            low, high = (
+                [
+                    row * columns + column if column < columns else rows * columns
+                    for row in range(rows)
+                    for column in range(first, first + half)
+                ]
+                for first in (0, half)
+            )
+            halves = (
+                [fn.shuffle(part, pad, picks) for part, pad in zip(state, padding, strict=True)]
+                for picks in (low, high)
+            )
+            state, columns = self.merge(fn, next(halves), next(halves), False), half
+        return state
+
 
 def _beats(name: str, x: Val, y: Val) -> Any:
     """Whether x is further out than y. A NaN is the furthest out of all."""

@@ -3,6 +3,7 @@
 A label is a basic block, so a region holds whole loops. It ends wherever Python is needed.
 """
 
+import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,8 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from anabranch.gil import breathe
-from anabranch.native import structs
+from anabranch.native import boxing, draws, guests, structs
 from anabranch.native.exits import Exit, ExitWriter
+from anabranch.native.feedback import Feedback
 from anabranch.native.inputs import Extents, Inputs
 from anabranch.native.ir import I64, WORD, Fn, Module, Val
 from anabranch.native.joins import Arrival, Version, outline
@@ -23,6 +25,7 @@ from anabranch.native.segment import Checkpoint, Segment, Slots
 from anabranch.native.structs import Context
 from anabranch.native.survey import Survey
 from anabranch.native.values import (
+    Boxed,
     Decline,
     Entry,
     Group,
@@ -32,6 +35,7 @@ from anabranch.native.values import (
     integer,
     settled,
 )
+from anabranch.ops import Op
 from anabranch.program.flow import cleared_by
 from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
@@ -59,11 +63,12 @@ class Lessons:
     varying: set[tuple[int, str, int]] = field(default_factory=set)
     #: Slots that are read, and so have to be counted from the start.
     loaded: dict[str, None] = field(default_factory=dict)
+    volatile: set[str] = field(default_factory=set)
     #: Keep Python numbers and NumPy scalars apart, since some promotion depends on which it is.
     exact: bool = False
 
     def size(self) -> int:
-        return len(self.varying) + len(self.loaded) + self.exact
+        return len(self.varying) + len(self.loaded) + len(self.volatile) + self.exact
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,7 @@ class Request:
     entry: int
     frame: Sequence[Any]
     extents: Extents
+    feedback: Feedback
     #: Compile the task at `entry` and no more.
     single: bool = False
     probe: Probe | None = None
@@ -100,12 +106,13 @@ class Region:
         self.module = Module()
         self.fn = Fn(self.module, 3, I64)
         fixed = {self.function.slots[slot] for slot in self.function.constants}
-        self.inputs = Inputs(self.fn, request.extents, fixed)
+        self.inputs = Inputs(self.fn, request.extents, fixed, lessons.volatile)
         self.code = Segment(self.fn, self.inputs, dry)
-        self.code.commit, self.code.bail = self._commit, self._bail
+        self.code.commit, self.code.bail, self.code.exit = self._commit, self._bail, self._exit
         self.exits: list[Exit] = []
         self.notes: dict[int, Note] = {}
         self.has_loop = False
+        self.has_guests = False
         self.rounds = False
         #: Nanoseconds that Python would take to run each task once.
         self.gain = 0
@@ -118,6 +125,14 @@ class Region:
         self._versions: list[Version] = []
         self._done: list[int] = []
         self._room = _MOST_TASKS
+        around = self.flow.loops_around(request.entry)
+        self._is_mid_trip = bool(around) and around[-1] != request.entry
+
+    @property
+    def holds_gil(self) -> bool:
+        """Whether the code may use Python objects as it goes."""
+        users = ("ab_hold", "ab_prepare", "ab_lock", "ab_list_length", "ab_list_get", "ab_list_put")
+        return any(name in self.module.declarations for name in users)
 
     def for_real(self) -> "Region":
         region = Region(self.request, self.lessons, dry=False)
@@ -153,7 +168,10 @@ class Region:
         return self._entry(slot) if type(value) is np.ndarray else constant(value)
 
     def _read(self, slot: str) -> Value:
-        return self.inputs.load(self._raw(slot))
+        value = self._raw(slot)
+        if isinstance(value, Boxed):
+            value = self.code.slots[slot] = boxing.unbox(self.code, value)
+        return self._loaded(value)
 
     def _join(self, position: int, arrivals: list[Arrival]) -> None:
         """Write the block at a label, once for each mix of types among the jumps to it."""
@@ -259,21 +277,37 @@ class Region:
 
     def _kernel(self, task: Kernel, position: int) -> Sequence[Value]:
         code, op = self.code, self.function.code.op(task.op)
-        if op.rule is None:
+        hint = self.request.feedback.expected(position)
+        if op.rule is None and hint is None and op.kernel is not operator.call:
             raise Decline("no generated kernel")
-        if op.rule == "list" and not self.survey.is_read_at_once(position):
-            raise Decline("a list that Python may keep")
-        operands = [self._loaded(self._raw(slot)) for slot in task.inputs]
-        result, cost = apply_rule(code, op, operands, task.keywords)
+        operands = [self._read(slot) for slot in task.inputs]
+        try:
+            result, cost = self._generated(op, task, operands)
+            note = None
+        except Decline as reason:
+            if hint is None or code.acted or not guests.is_tame(code, op, operands):
+                raise
+            if len(task.outputs) > 1 and op.rule != "advance":
+                raise
+            result, sooner = guests.call_in_place(code, op, operands, task.keywords, hint)
+            self._next_tick.value = code.fn.maximum(self._next_tick.value - sooner, -1 << 50)
+            cost, note, self.has_guests = -15 * (1 + len(operands)), Note(False, str(reason)), True
         if op.rule == "advance":
             assert isinstance(result, Group)
             code.slots[task.inputs[0]], result = result.items[0], Group(tuple, result.items[1:])
         results = objects.unpack(code, result, len(task.outputs))
         code.spend(cost)
         self.gain += cost
-        self.rounds |= op.rounds
-        self.notes[position] = Note(True, describe(results[0]) if results else "")
+        self.rounds |= op.rounds and not note
+        self.notes[position] = note or Note(True, describe(results[0]) if results else "")
         return results
+
+    def _generated(self, op: Op, task: Kernel, operands: list[Value]) -> tuple[Value, int]:
+        if op.kernel is operator.call and operands and not task.keywords:
+            return draws.draw(self.code, operands[0], operands[1:]), 300
+        if op.rule == "list" and not self.survey.is_read_at_once(self.code.position):
+            raise Decline("a list that Python may keep")
+        return apply_rule(self.code, op, operands, task.keywords)
 
     def _drop(self, slot: str) -> None:
         value = self.code.slots.get(slot)
@@ -281,8 +315,9 @@ class Region:
             if type(value.sample) is np.ndarray and value.sample.nbytes >= _WORTH_RELEASING:
                 self.inputs.load(value)
             elif slot in self.survey.variables and value is not self._entries.get(slot):
-                # The variable may be all that keeps the object alive.
-                if not isinstance(value.sample, int | float | np.generic | np.ndarray):
+                is_number = isinstance(value.sample, int | float | np.generic | np.ndarray)
+                if not (is_number or type(value.sample) in guests.CONTAINERS or value.slot is None):
+                    # The variable may be all that keeps the object alive.
                     return
         self.code.slots.pop(slot, None)
         if slot not in self._freed and (slot in self._entries or value is None):
@@ -354,6 +389,8 @@ class Region:
         live = {*self.flow.live_at(target), *self.flow.trip_counters(target)}
         for slot in [slot for slot in code.slots if slot not in live]:
             self._drop(slot)
+        for slot in [slot for slot, value in code.slots.items() if isinstance(value, Boxed)]:
+            self._read(slot)
         backward = origin is not None and target <= origin
         self._done += () if origin is None else (origin,)
         code.spend(30 if backward else 0)
@@ -362,6 +399,9 @@ class Region:
         loops = self.flow.loops
         families = {h: family for h, family in self._families.items() if h <= target <= loops[h]}
         arrival = Arrival(fn.block, dict(code.slots), self._freed, families)
+        if target in loops and target not in families and (backward or self._is_mid_trip):
+            # That loop has a region of its own, and writing it again would be slow to compile.
+            return fn.jump(self._exit("leave"))
         if any(slot not in live for slot in code.slots):
             # A dead variable keeps an object alive, which only Python's slots can do.
             return fn.jump(self._exit("leave"))

@@ -18,11 +18,13 @@ from anabranch.native.inputs import Inputs
 from anabranch.native.ir import F64, I64, U64, WORD, DType, Fn, Int, Val, equal
 from anabranch.native.kernel import ARGUMENT_BYTES, Kernel, is_brief
 from anabranch.native.memory import LARGEST_SMALL
-from anabranch.native.nest import MOST_BLOCKS, PARTIAL_BYTES, Nest, Reduction, aligned_strides
+from anabranch.native.nest import Nest, Reduction, aligned_strides
+from anabranch.native.nest_writer import MOST_BLOCKS, PARTIAL_BYTES, run_nest
 from anabranch.native.reducers import State
 from anabranch.native.structs import BORROWED, Record
 from anabranch.native.values import (
     Array,
+    Boxed,
     Decline,
     Entry,
     Gather,
@@ -77,6 +79,7 @@ class Segment:
         self.unrecorded: Int = 0
         self.commit: Callable[[], None] = lambda: None
         self.bail: Callable[[], str] = lambda: ""
+        self.exit: Callable[[str], str] = lambda why: ""
         self._aliases: dict[Val, Int] = {}
         self._checked: set[Val] = set()
         self._arguments = fn.scratch(ARGUMENT_BYTES)
@@ -98,6 +101,12 @@ class Segment:
             passed = self.fn.new_block()
             self.fn.branch(condition, passed, self.bail(), likely=True)
             self.fn.block = passed
+
+    def check_call(self, succeeded: Val) -> None:
+        """A call in place has either succeeded, or left its error to be raised at this task."""
+        passed = self.fn.new_block()
+        self.fn.branch(succeeded, passed, self.exit("raise"), likely=True)
+        self.fn.block = passed
 
     def canonical(self, shape: Iterable[Int]) -> Shape:
         def root(extent: Int) -> Int:
@@ -146,7 +155,9 @@ class Segment:
                 loaded = (
                     self.inputs.loaded.get(part.path, part) if isinstance(part, Entry) else part
                 )
-                records.update(each.record for each in parts(loaded) if isinstance(each, Array))
+                records.update(
+                    each.record for each in parts(loaded) if isinstance(each, Array | Boxed)
+                )
         return records
 
     def settle_references(self) -> None:
@@ -188,7 +199,7 @@ class Segment:
         if donor is not None:
             record = Record(fn, donor.record)
             alone = record.references.eq(self.held[donor.record]) & record.home.ne(BORROWED)
-            with fn.when(alone & donor.whole & (record.capacity >= size)):
+            with fn.when(alone & donor.whole & (record.capacity >= fn.maximum(size, 1))):
                 record.references += 1
                 record.bytes, address.value = size, donor.record
         with fn.when(address.value.eq(0) if donor else True):
@@ -325,7 +336,7 @@ class Segment:
         nest = Nest(self.canonical(shape), stores, reduction)
         self.work(nest.nanoseconds)
         if not self.dry:
-            return nest.run(self.fn, self.kernel(), self._partials)
+            return run_nest(nest, self.fn, self.kernel(), self._partials)
         return [self.fn.fresh(dtype) for dtype in reduction.reducer.dtypes] if reduction else []
 
 

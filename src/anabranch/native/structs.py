@@ -41,7 +41,7 @@ class Record(Struct):
     data: Int
     bytes: Int
     capacity: Int
-    #: The real array, if there is one yet.
+    #: The real array, if there is one yet; or any other object that the record holds.
     array: Int
     #: For a small array, the address of its free list; else LARGE or BORROWED.
     home: Int
@@ -70,6 +70,10 @@ class Context(Struct):
     owned: Int
     #: Large and borrowed arrays that nothing refers to any more.
     dead: Int
+    #: Small records that nothing refers to, but that still hold a Python object.
+    dropped: Int
+    #: The random generator's lock that is held, if any.
+    lock: Int
 
 
 class Plan(Struct):
@@ -80,6 +84,8 @@ class Plan(Struct):
     exits: Int
     input_count: Int
     words: Int
+    #: The address of the addresses of the Python objects that the code uses.
+    constants: Int
     #: Python objects.
     poll: Int
     take: Int

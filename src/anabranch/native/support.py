@@ -3,7 +3,7 @@
 import re
 import threading
 
-from anabranch.native import blocks, crossing, lists, memory
+from anabranch.native import blocks, calls, crossing, lists, memory
 from anabranch.native.ir import Module
 from anabranch.native.machine import MachineCode, name_address
 
@@ -21,7 +21,7 @@ def routines() -> dict[str, int]:
 
 def _compile() -> dict[str, int]:
     module = Module()
-    for part in (memory, crossing, blocks, lists):
+    for part in (memory, crossing, blocks, lists, calls):
         part.write_routines(module)
     text = module.text()
     code = MachineCode(text, re.findall(r"^define \S+ @(\w+)", text, re.MULTILINE))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.121944400546905827678785e-4
+_POINTS = 256
 
 
 def _horner(emit: "Formulas", x: Val, coefficients: Sequence[float]) -> Any:
@@ -85,9 +86,16 @@ def log(emit: "Formulas", x: Val) -> Any:
 
 def _fit(function: Callable[[float], float], degree: int) -> list[float]:
     """A polynomial that is close to a function from -1 to 1."""
-    chebyshev = np.polynomial.chebyshev
-    series = chebyshev.chebinterpolate(np.vectorize(function), degree)
-    return [float(coefficient) for coefficient in chebyshev.cheb2poly(series)]
+    # Its Chebyshev series, from so many points that their rounding errors cancel.
+    angles = [math.pi * (n + 0.5) / _POINTS for n in range(_POINTS)]
+    middle = function(0.0)
+    samples = [(angle, function(math.cos(angle)) - middle) for angle in angles]
+    series = [
+        math.fsum(value * math.cos(k * angle) for angle, value in samples) * 2 / _POINTS
+        for k in range(degree + 1)
+    ]
+    series[0] = series[0] / 2 + middle
+    return [float(coefficient) for coefficient in np.polynomial.chebyshev.cheb2poly(series)]
 
 
 @cache
@@ -105,7 +113,7 @@ def _erf_tables(single: bool) -> tuple[float, list[float], float, float, list[fl
         x = 1 / (middle + radius * u) - 2
         return math.erfc(x) * math.exp(x * x)
 
-    return last, near, 1 / radius, middle / radius, _fit(scaled_erfc, 6 if single else 14)
+    return last, near, 1 / radius, middle / radius, _fit(scaled_erfc, 6 if single else 16)
 
 
 def erf(emit: "Formulas", x: Val) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from anabranch.native.feedback import Hint
 from anabranch.native.ir import BOOL, F64, I64, DType, Int, Val, factors
 
 #: One type for each kind and width: C's `long long` has the same bits but is another scalar type.
@@ -132,6 +133,8 @@ class Group:
 
     kind: type
     items: tuple["Value", ...]
+    #: The object that it was read from, which spares making another.
+    origin: "Const | Entry | None" = None
 
 
 @dataclass(eq=False)
@@ -143,6 +146,16 @@ class Items:
 
 
 @dataclass(eq=False)
+class Boxed:
+    """A Python object that a call in place gave."""
+
+    record: Int
+    hint: Hint
+    #: The hint has been checked, and there is no native form.
+    checked: bool = False
+
+
+@dataclass(eq=False)
 class Cursor:
     """A `for` loop's iterator."""
 
@@ -151,7 +164,7 @@ class Cursor:
 
 
 Numeric: TypeAlias = Scalar | Array | Lazy
-Value: TypeAlias = Numeric | Const | Entry | Group | Items | Cursor
+Value: TypeAlias = Numeric | Const | Entry | Group | Items | Boxed | Cursor
 NONE = Const(None)
 
 
@@ -185,9 +198,11 @@ def constant(value: Any) -> Value:
     if kind in DTYPES:
         return Scalar(value.dtype, value.item())
     if kind is tuple and len(value) <= 64:
-        return Group(tuple, tuple(map(constant, value)))
+        return Group(tuple, tuple(map(constant, value)), Const(value))
     if kind in (slice, range):
-        return Group(kind, tuple(map(constant, (value.start, value.stop, value.step))))
+        return Group(
+            kind, tuple(map(constant, (value.start, value.stop, value.step))), Const(value)
+        )
     return Const(value)
 
 
@@ -205,7 +220,7 @@ def settled(value: Any) -> Any:
     if isinstance(value, Lazy):
         return value.array or value
     if isinstance(value, Group):
-        return Group(value.kind, tuple(map(settled, value.items)))
+        return replace(value, items=tuple(map(settled, value.items)))
     return value
 
 
@@ -246,6 +261,8 @@ def describe(value: Value) -> str:
             return name if isinstance(value, Scalar) else f"{name}[{extents}]"
         case Group():
             return value.kind.__name__
+        case Boxed():
+            return value.hint.kind.__name__ if value.hint.kind else "object"
         case Items() | Cursor():
             return "list" if isinstance(value, Items) else "iterator"
     thing = value.sample if isinstance(value, Entry) else value.value

@@ -50,7 +50,7 @@ def {name}(s, run):
 _POLL = """
 def poll(s, run, tank, team, {extras}):
     if run.stopping: return None
-    run.run.runtime.share_interpreter(run)
+    {share}
     try: return run.poll() or {stale}
     except (AttributeError, LookupError, TypeError, ValueError): return True
 """
@@ -63,6 +63,7 @@ class Variant:
         self._gate = gate
         inputs = region.inputs
         self._exits = region.exits if native else []
+        self.stops_for_python = any(exit.why == "decline" for exit in region.exits)
         self._numbers = region.function.slots
         self._variables = region.survey.variables
         names = self._names = inputs.objects | {"__name__": __name__}
@@ -87,7 +88,11 @@ class Variant:
         self._define(
             _SOURCE.format(name="step", missed="exits[0](s, None, run)", **fast),
             _SOURCE.format(name="attempt", missed="None", **attempt),
-            _POLL.format(extras=extras, stale=" or ".join(stale) or "False"),
+            _POLL.format(
+                share="run.share_interpreter()" if region.holds_gil else "",
+                extras=extras,
+                stale=" or ".join(stale) or "False",
+            ),
         )
         self._fits_source = _SOURCE.format(name="fits", missed="False", **fits)
         self.step: Callable[[list[Any], Any], int] = names["step"]
@@ -102,11 +107,14 @@ class Variant:
         tables = [[0], [0], *([exit.table for exit in self._exits] or [[0]])]
         self._tables = [np.array(table, np.int64) for table in tables]
         self._addresses = np.array([table.ctypes.data for table in self._tables], np.int64)
+        names["constants"] = inputs.constants
+        self._constants = np.array([*map(id, inputs.constants)], np.int64)
         plan = dict.fromkeys(Plan.offsets, 0) | {
             "exits": self._addresses.ctypes.data,
             "input_count": inputs.count,
             "words": inputs.words + region.words + 1,
             "poll": id(names["poll"]),
+            "constants": self._constants.ctypes.data,
             "take": id(_take),
             "give": id(_give),
         }
@@ -148,6 +156,6 @@ class Variant:
             place = f"s[{self._numbers[slot]}]"
             test = f"if type({place}) is ndarray: " if slot in self._variables else ""
             lines.append(f"{test}{place} = None")
-        if exit.why == "poll":
+        if exit.why in ("poll", "raise"):
             lines.append("run.tank.clear()")
         return "\n ".join([*lines, f"return {self._gate.resume(exit)}"])

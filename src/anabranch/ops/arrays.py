@@ -87,7 +87,8 @@ attribute("shape ndim size dtype", rule="describe")
 function("shape ndim size", rule="describe")
 function("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast")
 
-both("argsort argpartition cumprod searchsorted repeat", heavy=True)
+both("searchsorted", rule="searchsorted", heavy=True)
+both("argsort argpartition cumprod repeat", heavy=True)
 function(
     """sort partition lexsort unique median percentile quantile nanmedian nanpercentile convolve
     correlate interp histogram histogram2d bincount digitize cov corrcoef tensordot inner vdot kron
@@ -98,7 +99,8 @@ function(
     linalg.eigvalsh linalg.det linalg.slogdet linalg.matrix_rank linalg.cond""",
     heavy=True,
 )
-function("einsum linalg.matrix_power", VIEW, heavy=True)
+function("einsum", VIEW, rule="einsum", rounds=True, heavy=True)
+function("linalg.matrix_power", VIEW, heavy=True)
 both("trace compress choose")
 function(
     """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
@@ -123,5 +125,6 @@ method("sort partition put", WRITES)
 for _ufunc in (np.add, np.multiply, np.maximum, np.minimum, np.subtract, np.logaddexp):
     # A ufunc makes a new bound method on each access, so callers find these by name.
     for _method in ("at", "reduce", "accumulate", "reduceat", "outer"):
-        _effect = WRITES if _method == "at" else FRESH
-        define(f"np.{_ufunc.__name__}.{_method}", getattr(_ufunc, _method), _effect, heavy=True)
+        _effect, _rule = (WRITES, "at") if _method == "at" else (FRESH, None)
+        _name, _kernel = _ufunc.__name__, getattr(_ufunc, _method)
+        define(f"np.{_name}.{_method}", _kernel, _effect, rule=_rule, variant=_name, heavy=True)

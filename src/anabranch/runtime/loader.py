@@ -42,12 +42,15 @@ class Steps(dict[int, Step]):
             self[code] = step
             return step
 
-    def _forget_python_steps(self, gate: int) -> None:
-        """A gate has opened or closed, so the steps that lead to it end in the wrong place."""
+    def _forget_python_steps(self, gate: int | None) -> None:
+        """A gate has opened or closed, so the steps that lead to it end in the wrong place.
+
+        None stands for every gate.
+        """
         with self._lock:
-            self.pop(gate, None)
+            self.pop(gate or 0, None)
             for position, reach in list(self._reach.items()):
-                if gate in reach:
+                if gate is None or gate in reach:
                     del self._python[position], self._reach[position]
                     self.pop(position + self.bypass, None)
                     self.pop(position, None)
@@ -61,7 +64,9 @@ class Steps(dict[int, Step]):
         # Another stream of an unproved program may look at any slot at any time.
         in_locals = self._proved and position in self.stream.flow.loops
         while True:
-            writer = StepWriter(self._new_statements(in_locals), position, gates)
+            statements = self._new_statements(in_locals)
+            statements.feedback = self.gates.feedback if self.gates else None
+            writer = StepWriter(statements, position, gates)
             writer.write()
             if writer.repeats or not in_locals:
                 self._reach[position] = range(position, writer.furthest + 1)

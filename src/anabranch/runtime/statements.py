@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch.native.feedback import Feedback
 from anabranch.ops import UNBOUND, Effect, Op
 from anabranch.ops.checks import cast
 from anabranch.program.bound import BoundStream
@@ -52,6 +53,9 @@ class Statements:
         self.written: set[int] = set()
         #: The last statement may have taken long, so a cancel should be noticed after it.
         self.slow = False
+        #: Leave variables set until they are next assigned, as Python does.
+        self.keeps_variables = False
+        self.feedback: Feedback | None = None
         self._pending: list[Pending] = []
         self._folded: set[str] = set()
         self._frees: dict[str, bool] = {}
@@ -125,13 +129,23 @@ class Statements:
 
     def distribute(self, position: int, task: Task) -> None:
         DISTRIBUTORS[type(task)](self, position, task)
+        if self.feedback and position in self.feedback.watched:
+            self._observe(position, task, self.feedback)
         if not self._pending:
             self.settle()
+
+    def _observe(self, position: int, task: Task, feedback: Feedback) -> None:
+        self.store_pending()
+        is_advance = isinstance(task, Kernel) and task.op == "advance" and len(task.outputs) == 2
+        test = f"if {self.load(task.writes[0])}: " if is_advance else ""
+        result = self.load(task.writes[-1]) if task.writes else "None"
+        self.line(f"{test}{self.bind(feedback)}.observe({position}, {result})", position)
 
     def free(self, position: int, task: Free) -> None:
         # Deferred, since an expression that is still pending may read these slots.
         self._frees.update((slot, False) for slot in task.slots if slot not in self._folded)
-        self._frees.update((slot, True) for slot in task.arrays)
+        if not self.keeps_variables:
+            self._frees.update((slot, True) for slot in task.arrays)
 
     def label(self, position: int, task: LabelSet) -> None:
         if task.counts:

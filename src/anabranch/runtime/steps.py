@@ -13,7 +13,7 @@ from types import FunctionType, MethodType, TracebackType
 from typing import Any
 
 from anabranch.program.bound import BoundStream
-from anabranch.program.tasks import LabelGoto, LabelSet, LabelSwitch
+from anabranch.program.tasks import Kernel, LabelGoto, LabelSet, LabelSwitch
 from anabranch.runtime.statements import DISTRIBUTORS, MARK, Statements
 
 Step = Callable[[list[Any], Any], int]
@@ -63,11 +63,19 @@ class StepWriter:
     def write(self) -> None:
         self.out.indent = 2
         if self.out.in_locals:
+            # Looking for an array to free costs as much as a task in a loop that makes none.
+            self.out.keeps_variables = not self._may_make_arrays()
             exits = self._loop(self.entry)
             self._tested.update(exits)
             self.out.line("return go")
         else:
             self._drain(self._block(self.entry))
+
+    def _may_make_arrays(self) -> bool:
+        op = self.stream.function.code.op
+        tasks = self.stream.tasks[self.entry : self.flow.loops[self.entry]]
+        ops = (op(task.op) for task in tasks if isinstance(task, Kernel))
+        return any(each.heavy or each.name.startswith(("np.", ".copy")) for each in ops)
 
     def _block(self, position: int) -> Counter[int]:
         """Write on from a position. Gives the jumps that drop out of the end, by target."""

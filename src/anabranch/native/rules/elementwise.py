@@ -1,4 +1,4 @@
-"""Elementwise ops on arrays. Their results are lazy, so that whatever uses them can fuse with them."""
+"""Elementwise ops on arrays. Their results are lazy, so that their users can fuse with them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

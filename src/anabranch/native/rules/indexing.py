@@ -1,11 +1,12 @@
 """Reading and writing by index: single items, views, index arrays and masks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from anabranch.native.ir import BOOL, I64, U64, Int
+from anabranch.native.nest_writer import lane_mask
 from anabranch.native.rules import elementwise, objects, reductions, scalars, views
-from anabranch.native.rules.dtypes import as_value, convert, numeric, tensor
+from anabranch.native.rules.dtypes import as_value, common_dtype, convert, numeric, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.native.segment import Segment, same_view
 from anabranch.native.values import (
@@ -21,9 +22,11 @@ from anabranch.native.values import (
     Value,
     settled,
     size_of,
+    static,
 )
-from anabranch.ops import Op
+from anabranch.ops import OPS, Op
 
+_LEFT = Const("left")
 _WHOLE = Group(slice, (NONE,) * 3)
 
 
@@ -162,15 +165,18 @@ def flat_nonzero(code: Segment, value: Value) -> Array:
     size = size_of(mask.shape)
     count = reductions.total(code, "sum", elementwise.cast(code, mask, BOOL), I64, last=False)
     found = code.allocate(I64, (count,))
-    code.work_here(size // 2)
-    position, filled = fn.var(0), fn.var(0)
-    # With no branch on the mask: each position is written, and kept only if it is set.
-    with fn.loop() as only_while:
-        only_while((filled.value < count) & (position.value < size))
-        fn.store(position.value, found.data, filled.value * I64.itemsize)
-        item = fn.load(mask.data, position.value * mask.dtype.itemsize, mask.dtype)
-        filled.value += item.cast(BOOL).cast(I64)
-        position.value += 1
+    code.work_here(size // 16 + count)
+    filled, item = fn.var(0), mask.dtype.itemsize
+    with fn.count(0, size, 64) as start:
+        present = lane_mask(fn, fn.minimum(size - start, 64), 64)
+        flags = fn.load(mask.data, start * item, mask.dtype, 64, present).cast(BOOL)
+        bits = fn.var(fn.pure(f"bitcast {flags} to i64", I64))
+        with fn.loop() as only_while:
+            only_while(bits.value.ne(0) & (filled.value < count))
+            lane = fn.effect(fn.intrinsic("cttz.i64", "i64", bits.value, "i1 true"), I64)
+            fn.store(start + lane, found.data, filled.value * I64.itemsize)
+            filled.value += 1
+            bits.value &= bits.value - 1
     # Fewer are found only if another thread has just changed the mask.
     code.check(filled.value.eq(count))
     return found
@@ -216,6 +222,48 @@ def _scatter(code: Segment, array: Array, keys: Sequence[Value], value: Numeric)
         operands = [settled(mask), convert(code, value, array.dtype), array]
         chosen = Lazy(array.dtype, array.shape, lambda emit, *items: emit.select(*items), operands)
         return code.store(array, chosen)
+    return _update(code, array, keys, value, lambda old, new: new)
+
+
+@rule("at")
+def _at(code: Segment, op: Op, a: Value, indices: Value, b: Value, /) -> Value:
+    array, value, combine = code.force(a), numeric(code, settled(b)), OPS[f"np.{op.variant}"]
+    code.check(array.writeable, "a read-only array")
+    keys = _keys(code, settled(indices))
+    if not _is_fancy(keys) or array.dtype.char not in combine.rows:
+        raise Decline("an unusual update")
+    if common_dtype([array, Scalar(value.dtype, 0)]) != array.dtype:
+        raise Decline("an update that has to be cast")
+    _update(code, array, keys, value, lambda *pair: scalars.evaluate(code.emit, combine, *pair))
+    return NONE
+
+
+@rule("searchsorted")
+def _searchsorted(code: Segment, op: Op, a: Value, v: Value, /, side: Value = _LEFT) -> Value:
+    if len(tensor(a).shape) != 1 or static(side) not in ("left", "right"):
+        raise Decline("an unusual search")
+    dtype = common_dtype([tensor(a), Scalar(scalars.scalar(v).dtype, 0)])
+    fn, array, key = code.fn, code.force(a), as_value(code, convert(code, scalars.scalar(v), dtype))
+
+    def before(x: Any, y: Any) -> Any:
+        return (x < y) | (y.ne(y) & x.eq(x))
+
+    low, high = fn.var(0), fn.var(array.shape[0])
+    with fn.loop() as only_while:
+        only_while(low.value < high.value)
+        middle = (low.value + high.value) >> 1
+        item = fn.load(array.data, middle * array.strides[0], array.dtype).cast(dtype)
+        beyond = before(item, key) if static(side) == "left" else ~before(key, item)
+        low.value = fn.select(beyond, middle + 1, low.value)
+        high.value = fn.select(beyond, high.value, middle)
+    code.spend(700)
+    return Scalar(I64, low.value)
+
+
+def _update(
+    code: Segment, array: Array, keys: Sequence[Value], value: Numeric, combine: Callable[..., Any]
+) -> None:
+    """Set each picked item, in order, to `combine(old, new)`."""
     code.flush()
     window, offsets = _select(code, array, keys)
     if len(window.shape) > 2 or len(value.shape) > len(window.shape):
@@ -232,5 +280,5 @@ def _scatter(code: Segment, array: Array, keys: Sequence[Value], value: Numeric)
             item = as_value(code, source)
         else:
             item = fn.load(address_in(source), 0, array.dtype)
-        fn.store(item, address_in(window), fn.load(address_in(places)))
-    return None
+        place = address_in(window) + fn.load(address_in(places))
+        fn.store(combine(fn.load(place, 0, array.dtype), item), place)

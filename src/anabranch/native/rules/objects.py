@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native import capi, structs
-from anabranch.native.exits import scalar_kind
-from anabranch.native.inputs import SCALAR_KINDS
-from anabranch.native.ir import I64, Int, Val, ceil_div, equal, negate
+from anabranch.native import boxing, capi, structs
+from anabranch.native.exits import scalar_words
+from anabranch.native.inputs import SCALAR_KINDS, holds_numbers
+from anabranch.native.ir import I64, Int, ceil_div, equal, negate
 from anabranch.native.rules import scalars, views
-from anabranch.native.rules.dtypes import Ambiguous, as_value, tensor
+from anabranch.native.rules.dtypes import Ambiguous, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.native.segment import Segment
 from anabranch.native.values import (
@@ -18,6 +18,7 @@ from anabranch.native.values import (
     PYTHON_DTYPES,
     PYTHON_TYPES,
     Array,
+    Boxed,
     Const,
     Cursor,
     Decline,
@@ -100,9 +101,9 @@ def _put(code: Segment, container: Value, index: Int | None, value: Value) -> Va
         raise Decline(f"a change to a {describe(container)}")
     fn, number = code.fn, scalars.scalar(value)
     code.flush()
-    fn.store(as_value(code, number), code.spill)
-    weak = number.weak.cast(I64) if isinstance(number.weak, Val) else int(number.weak)
-    boxed = scalar_kind(number), capi.dtype_address(fn, number.dtype), weak, code.spill
+    kind, (weak, word) = scalar_words(fn, number)
+    fn.store(word, code.spill)
+    boxed = kind, capi.dtype_address(fn, number.dtype), weak, code.spill
     where = (1, 0) if index is None else (0, index)
     code.check(fn.call("ab_list_put", I64, code.context, container.address, *where, *boxed).ne(0))
     code.acted = True
@@ -177,7 +178,9 @@ def _is_iterable(value: Value) -> bool:
 
 @rule("iter")
 def _iter(code: Segment, op: Op, value: Value, /) -> Value:
-    if not _is_iterable(value):
+    if not _is_iterable(value) or (
+        isinstance(value, Items) and not holds_numbers(value.entry.sample)
+    ):
         raise Decline(f"a loop over a {describe(value)}")
     return Cursor(code.force(value) if isinstance(value, Lazy) else value, 0)
 
@@ -215,22 +218,37 @@ def _types_of(value: Value) -> set[type]:
             return {type(value.value)}
         case Entry():
             return {type(value.sample)}
-    raise Decline("an iterator")
+        case Boxed() if value.checked and value.hint.kind:
+            return {value.hint.kind}
+    raise Decline("an object of unknown type")
 
 
 @rule("is")
 def _is(code: Segment, op: Op, x: Value, y: Value, /) -> Value:
     if isinstance(x, Const) and isinstance(y, Const):
         return truth((x.value is y.value) == op.variant)
+    addresses = [
+        boxing.address_of(code, each) for each in (x, y) if isinstance(each, Boxed | Const)
+    ]
+    if len(addresses) == 2:
+        return truth(addresses[0].eq(addresses[1]) if op.variant else addresses[0].ne(addresses[1]))
     if _types_of(x) & _types_of(y):
         raise Decline("the identity of two objects of one type")
     return truth(not op.variant)
 
 
+@rule("type_of")
+def _type_of(code: Segment, op: Op, value: Value, /) -> Value:
+    kind, *others = _types_of(value)
+    if others:
+        raise Ambiguous
+    return Const(kind)
+
+
 @rule("isinstance")
 def _isinstance(code: Segment, op: Op, value: Value, classes: Value, /) -> Value:
     wanted = [static(item) for item in views.items_of(classes)]
-    if isinstance(value, Entry) or not all(type(each) is type for each in wanted):
+    if isinstance(value, Entry | Boxed) or not all(type(each) is type for each in wanted):
         raise Decline("a test that a class may answer for itself")
     answers = {issubclass(kind, tuple(wanted)) for kind in _types_of(value)}
     if len(answers) > 1:

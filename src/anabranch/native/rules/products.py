@@ -1,6 +1,9 @@
 """Matrix products. Which kernel runs follows from the operands' ranks and layouts alone."""
 
+import graphlib
+import re
 from dataclasses import replace
+from itertools import pairwise
 
 from anabranch.native import gemm
 from anabranch.native.ir import F64, Val
@@ -8,7 +11,7 @@ from anabranch.native.rules import elementwise, reductions, views
 from anabranch.native.rules.dtypes import common_dtype, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.native.segment import Segment
-from anabranch.native.values import Array, Decline, Scalar, Value, settled, size_of
+from anabranch.native.values import Array, Decline, Scalar, Value, settled, size_of, static
 from anabranch.ops import Op
 
 #: Larger products go to BLAS, which is tuned for them on every machine.
@@ -60,6 +63,43 @@ def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
     flat = replace(result, shape=(*batch, x.shape[-2], y.shape[-1]))
     gemm.tiled_product(code, x, y, flat, depth)
     return result
+
+
+@rule("einsum")
+def _einsum(code: Segment, op: Op, subscripts: Value, /, *operands: Value) -> Value:
+    """A product and a sum, if some order of the letters reads every operand along its memory."""
+    text = static(subscripts)
+    found = re.fullmatch(r"([a-zA-Z]+(?:,[a-zA-Z]+)+)->([a-zA-Z]*)", str(text).replace(" ", ""))
+    terms, output = (found[1].split(","), found[2]) if found else ([], "")
+    ranks = [len(tensor(operand).shape) for operand in operands]
+    if not terms or ranks != [*map(len, terms)] or not set(output) <= set("".join(terms)):
+        raise Decline("subscripts that only NumPy reads")
+    sorter = graphlib.TopologicalSorter({letter: () for letter in output + "".join(terms)})
+    for term in (*terms, output):
+        for outer, inner in pairwise(term):
+            sorter.add(inner, outer)
+    try:
+        letters = list(sorter.static_order())
+    except graphlib.CycleError:
+        raise Decline("subscripts that transpose") from None
+    dtype = common_dtype([*map(tensor, operands)])
+    if dtype.kind != "f" or any(getattr(operand, "order", None) for operand in operands):
+        raise Decline("an unusual product")
+    code.flush()
+    product, *factors = (
+        elementwise.cast(
+            code,
+            views.pick_axes(
+                code.force(operand), [term.index(x) if x in term else None for x in letters]
+            ),
+            dtype,
+        )
+        for operand, term in zip(operands, terms, strict=True)
+    )
+    for factor in factors:
+        product = elementwise.apply(code, "np.multiply", product, factor)
+    summed = [axis for axis, letter in enumerate(letters) if letter not in output]
+    return reductions.reduce(code, "sum", product, dtype, summed, False) if summed else product
 
 
 @rule("outer")

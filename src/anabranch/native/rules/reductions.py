@@ -54,7 +54,7 @@ def reduce(
     trailing = whole or (marks[-1] and marks == sorted(marks))
     if marks and marks[-1] and not trailing:
         raise Decline("axes that do not adjoin")
-    # Along the last axis, where NumPy sums pairwise, float32 is summed in float64 to be as accurate.
+    # Along the last axis, where NumPy sums pairwise, float64 makes a float32 sum as accurate.
     plan = reducer(name, F64 if name == "sum" and dtype.kind == "f" and trailing else dtype)
     terms, result = [elementwise.cast(code, value, dtype)], I64 if by_position else dtype
     if by_position:

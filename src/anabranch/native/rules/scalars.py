@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native import capi
-from anabranch.native.ir import BOOL, F32, F64, I64, DType, Int, Val, negate
+from anabranch.native import boxing, capi, guests
+from anabranch.native.ir import BOOL, F32, F64, I32, I64, DType, Int, Val, negate
 from anabranch.native.rules.dtypes import Ambiguous, as_value, convert, loop_dtypes, numeric
 from anabranch.native.rules.registry import rule
 from anabranch.native.segment import Segment
@@ -53,6 +53,9 @@ def truth_of(code: Segment, value: Value) -> Int:
         return bool(value.items)
     if isinstance(value, Items):
         return code.fn.call("ab_list_length", I64, code.context, value.address).ne(0)
+    if guests.kind_of(value) in guests.CONTAINERS:
+        code.fn.call("ab_hold", None, code.context)
+        return capi.call(code.fn, "PyObject_IsTrue", I32, boxing.address_of(code, value)).ne(0)
     if isinstance(value, Array | Lazy) and all(extent == 1 for extent in value.shape):
         return code.fn.load(code.force(value).data, 0, value.dtype).ne(0)
     return convert(code, scalar(value), BOOL).value
@@ -106,7 +109,9 @@ def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
                 divisor.ne(0) if isinstance(divisor, Val) else divisor != 0, "division by zero"
             )
         if dtype == I64 and ufunc in _OVERFLOWING:
-            return Scalar(result, _checked(code, _OVERFLOWING[ufunc], values[0], values[1]), weak)
+            _checked(code, _OVERFLOWING[ufunc], values[0], values[1])
+            if ufunc is np.add and numbers[1].is_constant:
+                return Scalar(result, values[0] + numbers[1].value, weak)
         if dtype == I64 and ufunc in _SAFE_WHEN:
             code.check(_SAFE_WHEN[ufunc](*values))
     return Scalar(result, evaluate(code.emit, op, *values), weak)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
-from anabranch.native.ir import BOOL, Int, Val, ceil_div, equal, negate
+from anabranch.native.ir import BOOL, Int, Val, ceil_div, equal, negate, offset_of
 from anabranch.native.rules import scalars
 from anabranch.native.rules.dtypes import tensor
 from anabranch.native.rules.registry import rule
@@ -106,6 +107,11 @@ def slice_bounds(code: Segment, key: Group, extent: Int) -> tuple[Int, Int, Int]
             needed = first - last if from_end == (False, True) else max(-first, last)
             code.check(needed == 0 or extent >= needed)
             return extent + first if first < 0 else first, ceil_div(length, step), step
+    (base, first), (other, last) = offset_of(start), offset_of(stop)
+    if base is not None and base is other and last - first == 1 and not backward:
+        # `k : k + 1` is written to keep an axis, which then has to be able to broadcast.
+        code.check((start >= 0) & (start < extent))
+        return start, 1, step
     low, high = (-1, extent - 1) if backward else (0, extent)
 
     def clamp(bound: Int | None, default: Int) -> Int:
@@ -169,7 +175,7 @@ def _needs_copy(array: Array, shape: Shape) -> Int:
     """True if two axes that do not adjoin in memory must merge, for no new axis parts them."""
     axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n != 1]
     needed: Int = False
-    for at, ((_, outer), (extent, inner)) in enumerate(zip(axes, axes[1:], strict=False)):
+    for at, ((_, outer), (extent, inner)) in enumerate(pairwise(axes)):
         before = size_of([n for n, _ in axes[: at + 1]])
         merged = (axes[at][0] > 1) & (extent > 1) & negate(equal(outer, inner * extent))
         for cut in range(len(shape) + 1):
