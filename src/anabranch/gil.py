@@ -10,7 +10,7 @@ from time import perf_counter, process_time_ns, thread_time_ns
 from typing import Any
 
 _BREATHE_EVERY = 0.0005
-_LONGEST_HOLD = 0.005
+_LONGEST_HOLD = 0.02
 # Elsewhere, and in some sandboxes, they move only with the kernel's timer tick.
 _CPU_CLOCKS_ARE_EXACT = sys.platform == "linux" and len({thread_time_ns() for _ in range(4)}) == 4
 
