@@ -8,7 +8,7 @@ import pytest
 import anabranch as ab
 from anabranch.compiler import compile_graph, driver
 from anabranch.graph.builder import Builder
-from anabranch.graph.nodes import Apply, If, Return
+from anabranch.graph.nodes import Apply, If, Return, While
 from anabranch.ops import OPS
 from anabranch.program.bound import BoundFunction
 from tests.compiler.shapes import SHAPES, graph_of
@@ -51,6 +51,15 @@ def test_deep_nesting_needs_no_deep_recursion():
         node = builder.add(If(builder.op("eq", x, number), [Return(builder.value(number))]))
         builder.block = node.otherwise
     assert ab.Program.from_graph(builder.graph).options(processors=["numpy"]).run_sync(2999) == 2999
+
+
+def test_loops_nested_past_the_limit_are_refused():
+    builder = Builder()
+    for _ in range(101):
+        compile_graph(builder.graph)
+        builder.block = builder.add(While()).body
+    with pytest.raises(ab.CompileError, match="nested more than 100 deep"):
+        compile_graph(builder.graph)
 
 
 def test_a_graph_past_the_limit_is_refused_before_any_pass():

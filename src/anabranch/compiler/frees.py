@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from anabranch.gil import breathe
 from anabranch.program.code import Function
-from anabranch.program.flow import Flow
+from anabranch.program.flow import Flow, touched_by
 from anabranch.program.tasks import AnyTask, Free, Identity, LabelSet, LabelSwitch, Return, Stream
 
 #: Thousands of exits that each leave thousands of values would make a program quadratic in size.
@@ -24,7 +24,7 @@ def place_frees(function: Function, variables: Collection[str], released: Set[st
     flow = Flow(tasks, function.constants)
     # An error's message tells the trip, so a loop's counter outlives its last use.
     kept = {task.counts for task in tasks if isinstance(task, LabelSet)}
-    kept |= released & {s for side in sides for t in side.tasks for s in (*t.reads, *t.writes)}
+    kept.update(slot for side in sides for slot in touched_by(side.tasks) if slot in released)
     room = _SLOTS_PER_TASK * len(tasks)
     dead_after: dict[int, list[str]] = defaultdict(list)
     for position, dead in flow.last_uses():

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from anabranch.errors import CompileError
 from anabranch.graph.nodes import Block, Case, If, Node, Scope, Try, While
 from anabranch.program.tasks import Identity, LabelSet, LabelSwitch
 
 if TYPE_CHECKING:
     from anabranch.compiler.lowering import Lowering
+
+#: Liveness visits a block once more for each loop round it.
+DEEPEST_LOOP = 100
 
 
 def _arms(out: "Lowering", arms: list[tuple[str, Block]]) -> Iterator[Block]:
@@ -40,6 +44,13 @@ def label_case(out: "Lowering", node: Case) -> Iterator[Block]:
 
 
 def label_while(out: "Lowering", node: While) -> Iterator[Block]:
+    out.loop_depth += 1
+    if out.loop_depth > DEEPEST_LOOP:
+        where = f"{out.source}: " if out.source else ""
+        raise CompileError(
+            f"{where}this loop is nested more than {DEEPEST_LOOP} deep.\n"
+            "  Move the inner loops into a program of their own, and call that."
+        )
     test, body, end, trips = out.fresh("L"), out.fresh("L"), out.fresh("L"), out.fresh("trips#")
     out.continue_labels[node], out.break_labels[node] = test, end
     out.add(Identity, (out.constant(0),), (trips,))
@@ -51,6 +62,7 @@ def label_while(out: "Lowering", node: While) -> Iterator[Block]:
     yield node.body
     out.goto(test)
     out.add(LabelSet, end)
+    out.loop_depth -= 1
 
 
 def label_scope(out: "Lowering", node: Scope) -> Iterator[Block]:

@@ -28,6 +28,7 @@ class Lowering:
         self.released: set[str] = set()
         self.source: Source | None = None
         self.on_error: str | None = None
+        self.loop_depth = 0
         self.break_labels: dict[nodes.Node, str] = {}
         self.continue_labels: dict[nodes.Node, str] = {}
         self._slots: dict[object, str] = {}

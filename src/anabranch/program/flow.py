@@ -37,15 +37,19 @@ def cleared_by(task: Task) -> Sequence[str]:
     return task.moves if isinstance(task, Identity) else ()
 
 
+def touched_by(tasks: Sequence[Task]) -> set[str]:
+    slots: set[str] = set()
+    for task in tasks:
+        breathe()
+        slots.update(task.reads, task.writes)
+    return slots
+
+
 def shared_slots(function: Function) -> frozenset[str]:
     """The slots that more than one stream reads or writes."""
     if len(function.streams) == 1:
         return frozenset()
-    users = Counter(
-        slot
-        for stream in function.streams
-        for slot in {slot for task in stream.tasks for slot in (*task.reads, *task.writes)}
-    )
+    users = Counter(slot for stream in function.streams for slot in touched_by(stream.tasks))
     return frozenset(s for s, count in users.items() if count > 1 and s not in function.constants)
 
 

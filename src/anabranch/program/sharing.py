@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from anabranch.gil import breathe
 from anabranch.program.code import Function
-from anabranch.program.flow import shared_slots
+from anabranch.program.flow import shared_slots, touched_by
 from anabranch.program.tasks import EventRecord, EventWait, StreamActive, StreamSwitch, Task
 
 
@@ -15,10 +15,7 @@ class Sharing:
         shared = shared_slots(function)
         #: For each stream, the shared slots that it touches.
         self.slots = [
-            shared.intersection(s for task in stream.tasks for s in (*task.reads, *task.writes))
-            if shared
-            else shared
-            for stream in function.streams
+            shared & touched_by(stream.tasks) if shared else shared for stream in function.streams
         ]
         self._waiters: dict[str, set[int]] = defaultdict(set)
         for number, stream in enumerate(function.streams[1:], 1):
