@@ -242,7 +242,7 @@ def test_a_helper_that_cannot_be_compiled_is_opaque(agree):
     agree(lambda x: (reflective(x), unreadable(x), (lambda y: locals())(x)), (1,))
 
 
-def test_a_file_that_a_helper_left_open_is_closed_when_it_returns(jit, tmp_path):
+def test_a_file_that_a_helper_left_open_is_closed_when_it_returns(jit):
     closed = []
 
     class Resource:
@@ -254,6 +254,18 @@ def test_a_file_that_a_helper_left_open_is_closed_when_it_returns(jit, tmp_path)
         return len(closed), resource is None
 
     assert jit(lambda: (use(), len(closed))).run_sync() == ((0, False), 1)
+
+
+def test_what_a_helper_returns_outlives_its_variables(agree):
+    def sampler(seed):
+        rng = np.random.default_rng(seed)
+        return lambda: rng.random()
+
+    def packed(seed):
+        rng = np.random.default_rng(seed)
+        return (lambda *items: items)(rng)
+
+    agree(lambda seed: (sampler(seed)(), (lambda rng: rng.random())(*packed(seed))), (1,))
 
 
 def test_jit_functions_and_programs_are_called_within_the_graph(jit):

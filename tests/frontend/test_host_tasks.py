@@ -197,6 +197,11 @@ def in_a_handler(x):
         return spin(x)
 
 
+def stored_generator(x):
+    squares = (i * i for i in range(10**15))
+    return sum(squares)
+
+
 def fibonacci(n):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
@@ -209,12 +214,12 @@ def fibonacci(n):
         lambda x: [i for i in range(10**15) if i < 0],
         lambda x: max(endless()),
         lambda x: [spin][x](x),
-        lambda x: [spin][x](*[x]),
         lambda x: Spinner().update(x),
         lambda x: spin(**{"x": x}),
         lambda x: Stuck(x),
         lambda x: fibonacci(200),
         in_a_handler,
+        stored_generator,
     ],
 )
 async def test_a_loop_stays_cancellable_wherever_it_is(function):

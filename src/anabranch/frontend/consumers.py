@@ -33,7 +33,11 @@ def is_inlinable(node: ast.expr) -> bool:
 
 
 def _makes_generator(cx: Lowering, node: ast.expr) -> bool:
-    """A call whose result runs the user's code for each item."""
+    """A call or a variable whose value runs the user's code for each item."""
+    if isinstance(node, ast.Name):
+        variable = cx.environment.find(node.id)
+        # One that is bound twice could be anything, and `dict` or `next` would treat it otherwise.
+        return bool(variable and variable.single and node.id in cx.environment.names.generators)
     function = function_called(cx, node)
     if type(function) is FunctionType:
         return inspect.isgeneratorfunction(function)

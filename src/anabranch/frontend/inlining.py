@@ -181,8 +181,12 @@ def _inline(cx: Lowering, helper: Helper, arguments: Sequence[Value]) -> Value:
             cx.close(scope)
     else:
         cx.close(scope)
-    # A file that the helper opened closes when it returns.
-    ending = [v.slot for v in local if v.holds_object and v.slot and v.slot is not result]
+    if isinstance(cx.facts.get(result), Items | Named):
+        # Those facts name variables that are about to end.
+        result = cx.temporary(result)
+    # A file that the helper opened closes when it returns, unless a closure has captured it.
+    slots = [variable.slot for variable in local if variable.holds_object and not variable.cell]
+    ending = [slot for slot in slots if slot and slot is not result]
     if ending:
         cx.assign(ending, [None] * len(ending))
     return result

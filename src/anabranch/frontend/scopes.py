@@ -21,6 +21,8 @@ class Names:
     volatile: set[str] = field(default_factory=set)
     #: Locals that a nested function or generator expression may rebind.
     shared: set[str] = field(default_factory=set)
+    #: Locals that are assigned a generator expression.
+    generators: set[str] = field(default_factory=set)
 
 
 def parameters(node: FunctionNode) -> list[ast.arg]:
@@ -78,6 +80,8 @@ def function_names(function: FunctionNode) -> Names:
                 names.declared_global.update(node.names)
             case ast.Nonlocal():
                 declared_nonlocal.update(node.names)
+            case ast.Assign(targets=[ast.Name(id=str(name))], value=ast.GeneratorExp()):
+                names.generators.add(name)
             case ast.NamedExpr():
                 names.volatile.add(node.target.id)
             case ast.Name(id=str(name), ctx=ast.Del()) | ast.ExceptHandler(name=str(name)):

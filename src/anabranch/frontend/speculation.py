@@ -31,7 +31,7 @@ def likely_classes(cx: Lowering, owner: Value, name: str, of: type = FunctionTyp
     if fact and not isinstance(fact, Exact):
         return []
     found = []
-    for kind in [fact.kind] if fact else cx.attempt.sightings.classes.values():
+    for kind in [fact.kind] if isinstance(fact, Exact) else cx.attempt.sightings.classes.values():
         member = class_attribute(cx, kind.__mro__, name, guard=False)
         if type(member) is not of or not has_plain_lookup(cx, kind, member):
             continue
