@@ -28,7 +28,8 @@ class Links(dict[int, Link | None]):
 
     def __missing__(self, code: int) -> Link | None:
         tasks, slots = self.steps.stream.tasks, self.function.bound.slots
-        task, link = tasks[~code] if ~code < len(tasks) else None, None
+        task = tasks[~code] if ~code < len(tasks) else None
+        link: Link | None = None
         if isinstance(task, Return) and task.value:
             link = None, tuple, slots[task.value]
         elif isinstance(task, Call):
