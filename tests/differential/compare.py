@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import anabranch as ab
-from anabranch.native import gates
+from anabranch.native import feedback, gates
 
 #: "eager" is the native processor compiling all that it can, however little that gains.
 MODES = ("numpy", "native", "eager")
@@ -54,7 +54,9 @@ def load(source, **names):
 def compiled(function, mode):
     """The function under `jit`, as a blocking call."""
     processors = ["numpy"] if mode == "numpy" else ["native", "numpy"]
-    with mock.patch.object(gates, "EAGER", mode == "eager", create=True):
+    eager = mode == "eager"
+    hot = 4 if eager else feedback.HOT
+    with mock.patch.object(gates, "EAGER", eager), mock.patch.object(feedback, "HOT", hot):
         yield ab.jit(function).options(processors=processors).run_sync
 
 

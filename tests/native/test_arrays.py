@@ -174,7 +174,7 @@ TABLE = {
 }
 #: Rules that other files check, or that no source names.
 ELSEWHERE = """ufunc operator in_place math classify reduce spread norm cumsum check_bound expect
-    worth_forking type_of"""
+    worth_forking type_of shadows"""
 GLOBALS = {"WEIGHTS": np.array([0.5]), "SETTINGS": SimpleNamespace(gain=3, table={"a": 1.5})}
 
 

@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,15 +30,15 @@ _METHODS: dict[str, tuple[str, tuple[float, ...]]] = {
 
 @cache
 def _function(name: str) -> str | None:
-    library = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
-    address = ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+    library = ctypes.CDLL(np.random._generator.__file__)
+    address = ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
     return name_address(f"anabranch.{name}", address) if address else None
 
 
 def draw(code: Segment, callee: Value, operands: Sequence[Value]) -> Scalar:
-    method: Any = callee.sample if isinstance(callee, Entry) else None
-    if not isinstance(callee, Entry) or type(method) is not _method_type():
+    if not isinstance(callee, Entry) or type(callee.sample) is not _method_type():
         raise Decline("no generated kernel")
+    method = cast(Any, callee.sample)
     name, defaults = _METHODS.get(getattr(method, "__name__", ""), ("", ()))
     is_draw = name and type(method.__self__) is np.random.Generator
     if not (is_draw and len(operands) <= len(defaults) and (function := _function(name))):
@@ -47,8 +47,8 @@ def draw(code: Segment, callee: Value, operands: Sequence[Value]) -> Scalar:
     inputs.guard(f"type({owner}) is {inputs.bind(np.random.Generator)}")
     inputs.guard(f"{callee.path}.__name__ == {inputs.bind(method.__name__)}")
     bits = method.__self__.bit_generator
-    state = inputs.load(Entry(f"{owner}.bit_generator.ctypes.bit_generator.value", 0))
-    lock = inputs.address(Entry(f"{owner}.bit_generator.lock", bits.lock))
+    state = inputs.load(inputs.entry(f"{owner}.bit_generator.ctypes.bit_generator.value", 0))
+    lock = inputs.address(inputs.entry(f"{owner}.bit_generator.lock", bits.lock))
     if method.__name__ == "integers":
         code.check(len(operands) > 0, "no bounds")
         low, high = [0, *(scalars.index_of(code, each) for each in operands)][-2:]

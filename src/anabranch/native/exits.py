@@ -6,7 +6,7 @@ from typing import Any
 from anabranch.native import capi, structs
 from anabranch.native.inputs import SCALAR_KINDS, Inputs
 from anabranch.native.ir import I64, WORD, Fn, Val
-from anabranch.native.segment import Checkpoint
+from anabranch.native.segment import Slots
 from anabranch.native.structs import Record
 from anabranch.native.values import (
     PYTHON_TYPES,
@@ -30,12 +30,11 @@ def resume_iterator(source: Any, index: int) -> Any:
 
 @dataclass
 class Exit:
-    block: str
-    checkpoint: Checkpoint
+    position: int
     #: "bail" after a failed check, "poll", "raise", "decline" at a task for Python, or "leave".
     why: str
-    #: After a declined task, where native code might take over again.
-    reopen: int | None = None
+    #: Slots whose values died in native code.
+    cleared: list[str] = field(default_factory=list)
     table: list[int] = field(default_factory=lambda: [0])
     #: Slot numbers, and the Python expressions over `s` and the boxed results `r` that they get.
     writes: dict[int, str] = field(default_factory=dict)
@@ -47,8 +46,8 @@ class ExitWriter:
         self.used = 0
         self._boxed: dict[Any, str] = {}
 
-    def write(self, numbers: dict[str, int]) -> None:
-        for slot, value in self.exit.checkpoint.slots.items():
+    def write(self, slots: Slots, numbers: dict[str, int]) -> None:
+        for slot, value in slots.items():
             if not (isinstance(value, Entry) and value.slot == numbers[slot]):
                 self.exit.writes[numbers[slot]] = self._expression(value)
 
@@ -68,7 +67,7 @@ class ExitWriter:
                 return self._expression(value.origin)
             case Group():
                 items = "".join(f"{self._expression(item)}, " for item in value.items)
-                literal = {tuple: f"({items})", list: f"[{items}]"}
+                literal: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
                 return literal.get(value.kind) or f"{value.kind.__name__}({items})"
             case Scalar(weak=True) if value.is_constant:
                 return self.inputs.bind(value.value)

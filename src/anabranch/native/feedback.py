@@ -12,7 +12,7 @@ _ALWAYS_SAMPLED, _SAMPLED_EVERY = 12, 13
 _MOST_PROMOTIONS = 4
 #: Beside a kernel on a larger array, leaving native code costs nothing.
 _LARGEST_ARRAY = 4096
-_TWINS = ({int, np.int64}, {float, np.float64})
+_TWINS = (frozenset[type]({int, np.int64}), frozenset[type]({float, np.float64}))
 
 
 class Hint(NamedTuple):
@@ -93,7 +93,9 @@ class Feedback:
         self.promotions += 1
         if self.promotions >= _MOST_PROMOTIONS:
             self.watched.clear()
-        self.watched -= {at for at, count in list(self._counts.items()) if count >= _ALWAYS_SAMPLED}
+        self.watched -= {
+            at for at, count in list(self._counts.items()) if count >= min(HOT, _ALWAYS_SAMPLED)
+        }
         self._promote(position)
 
     def expected(self, position: int) -> Hint | None:
@@ -101,6 +103,7 @@ class Feedback:
         seen = self._seen.get(position)
         if not (seen and self.promotions):
             return None
+        hint: Hint
         hint, count = max(seen, key=lambda entry: entry[1])
         if 5 * count >= 4 * sum(entry[1] for entry in seen):
             return hint

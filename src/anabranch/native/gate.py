@@ -51,11 +51,11 @@ class Gate:
         if self._skips and self._visits % _PATIENCE:
             return self.python
         with compiling(), self.gates.lock:
-            variant = self._specialise(slots) if self._variants is seen else None
-        if variant is None:
+            made = self._specialise(slots) if self._variants is seen else None
+        if made is None:
             return self.python if self._variants is seen else self.code
         # A variant misses its own sample only if another thread has just rebound an attribute.
-        code = variant.attempt(slots, cursor)
+        code = made.attempt(slots, cursor)
         return self.python if code is None else code
 
     def warm(self, slots: list[Any]) -> None:
@@ -138,7 +138,7 @@ class Gate:
 
     def resume(self, exit: Exit) -> int:
         """The code of the step that takes over at an exit."""
-        gates, position = self.gates, exit.checkpoint.position
+        gates, position = self.gates, exit.position
         if exit.why == "bail" and gates.rounds(position) and not self.single:
             # The check that failed may have been a later task's.
             return position + 2 * gates.bypass
@@ -150,7 +150,7 @@ class Gate:
 
     def reopen(self, exit: Exit, slots: list[Any]) -> None:
         """Try native code again after a declined task, and all that must share its fate."""
-        stream, position = self.gates.stream, exit.checkpoint.position
+        stream, position = self.gates.stream, exit.position
         task, numbers = stream.tasks[position], stream.function.slots
         exotic = {slot for slot in task.reads if _is_exotic(slots[numbers[slot]])}
         while exotic and position + 1 < len(stream.tasks):

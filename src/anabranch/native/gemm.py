@@ -91,7 +91,8 @@ def _sum_each(fn: Fn, vectors: list[Val]) -> Val:
         low = [lane for lane in range(span) if lane % width < half]
         high = [lane + half for lane in low]
         vectors = [
-            fn.shuffle(x, y, low) + fn.shuffle(x, y, high) for x, y in pairs or [vectors * 2]
+            fn.shuffle(x, y, low) + fn.shuffle(x, y, high)
+            for x, y in pairs or [(vectors[0], vectors[0])]
         ]
         width = half
     return vectors[0]

@@ -34,8 +34,9 @@ from anabranch.ops import OPS, Effect, Op
 
 _MAPPINGS = (dict, OrderedDict)
 CONTAINERS = frozenset({list, tuple, set, frozenset, deque, str, bytes, range, *_MAPPINGS})
-_VIEWS = [{}.keys(), {}.values(), {}.items()]
-_ITERATORS = {type(iter(each)) for each in (*_VIEWS, [], (), set(), deque(), "", "\xe9", range(0))}
+_VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
+_ITERABLES: list[Any] = [*_VIEWS, [], (), set(), deque(), "", "\xe9", range(0)]
+_ITERATORS = {type(iter(each)) for each in _ITERABLES}
 _PLAIN = (
     CONTAINERS
     | _ITERATORS
@@ -120,6 +121,8 @@ def is_tame(code: Segment, op: Op, operands: Sequence[Value]) -> bool:
         return False
     if op.name in ("getattr", "setattr"):
         return len(operands) == 2 + (op.name == "setattr") and _is_plain_attribute(*operands[:2])
+    if op.name == "shadows":
+        return kind_of(operands[0]) is not None
     if op.name in ("call", "call_dynamic"):
         return _is_tame_function(code, operands[0]) and all(map(_is_plain, operands[1:]))
     if op.effect is Effect.OPAQUE and op.name not in _CONSUMERS and op.rule != "advance":

@@ -32,7 +32,7 @@ from anabranch.native.values import (
 from anabranch.ops import UNBOUND
 
 SCALAR_KINDS = {int: structs.PYTHON_INT, float: structs.PYTHON_FLOAT, bool: structs.PYTHON_BOOL}
-_ITERATORS = {type(iter(each)) for each in (np.empty(0), range(0), [])}
+_ITERATORS = {type(iter(np.empty(0))), type(iter(range(0))), type(iter([]))}
 #: Larger extents gain nothing from being constants.
 _LARGEST_CONSTANT_EXTENT = 1024
 _LONGEST_TUPLE = 16
@@ -89,6 +89,7 @@ class Inputs:
         #: The records of the arrays among the inputs.
         self.records: set[Val] = set()
         self.largest = 0
+        self._entries: list[Entry] = []
         self._addresses: dict[str, Val] = {}
         self._extents = extents
         self._fixed_slots = fixed_slots
@@ -99,6 +100,15 @@ class Inputs:
         name = f"k{id(thing)}"
         self.objects[name] = thing
         return name
+
+    def entry(self, path: str, sample: Any, slot: int | None = None) -> Entry:
+        self._entries.append(Entry(path, sample, slot))
+        return self._entries[-1]
+
+    def forget_samples(self) -> None:
+        """The compiler's objects form cycles, which must not keep the user's arrays alive."""
+        for entry in self._entries:
+            entry.sample = None
 
     def load(self, value: Value) -> Value:
         """What an entry value turns out to be. One that native code cannot use stays as it is."""
@@ -128,7 +138,7 @@ class Inputs:
         if changed_by in self.volatile:
             raise Decline("a value that the loop may change")
         self.hoisted.add(path)
-        return Entry(path, sample)
+        return self.entry(path, sample)
 
     def attribute(self, owner: Value, name: str) -> Entry:
         """An attribute that is plain data, so that reading it early changes nothing."""
@@ -148,7 +158,7 @@ class Inputs:
             and type(thing) is np.random.Generator
             and found is not UNBOUND
         ):
-            return Entry(f"getattr({path}, {self.bind(name)})", getattr(thing, name))
+            return self.entry(f"getattr({path}, {self.bind(name)})", getattr(thing, name))
         if not (plain_lookup and (is_field or is_data or type(thing) is types.CellType)):
             raise Decline("a method, a property or a missing attribute")
         try:
@@ -207,10 +217,12 @@ class Inputs:
                 f"min(len({path}), {_LONGEST_TUPLE + 1}) == {min(len(thing), _LONGEST_TUPLE + 1)}"
             )
             if len(thing) <= _LONGEST_TUPLE and path.count("[") < 6:
-                items = [Entry(f"{path}[{n}]", item) for n, item in enumerate(thing)]
+                items = [self.entry(f"{path}[{n}]", item) for n, item in enumerate(thing)]
                 return Group(tuple, tuple(map(self.load, items)), entry)
         if kind in (slice, range):
-            items = [Entry(f"{path}.{n}", getattr(thing, n)) for n in ("start", "stop", "step")]
+            items = [
+                self.entry(f"{path}.{n}", getattr(thing, n)) for n in ("start", "stop", "step")
+            ]
             return Group(kind, tuple(map(self.load, items)))
         return entry
 
@@ -222,7 +234,7 @@ class Inputs:
         if type(sequence) in (list, tuple) and not holds_numbers(sequence):
             return entry
         source, index = (
-            self.load(Entry(f"iterator_state({entry.path})[{n}]", part))
+            self.load(self.entry(f"iterator_state({entry.path})[{n}]", part))
             for n, part in enumerate(iterator_state(entry.sample))
         )
         assert isinstance(index, Scalar)

@@ -220,7 +220,7 @@ class Fn:
         #: The factors of each product, by which strides are seen to be equal.
         self.products: dict[Val, tuple[Any, Any]] = {}
         #: Values that are another plus a constant.
-        self.offsets: dict[Val, tuple[Val, int]] = {}
+        self.offsets: dict[Val, tuple[Val | None, int]] = {}
         self._allocas: list[str] = []
         self._count = 0
 
@@ -461,7 +461,8 @@ def offset_of(number: Int) -> tuple[Val | None, int]:
 
 def factors(*numbers: Int) -> tuple[int, list[str]]:
     """A product as a constant and run-time factors, whatever order it was multiplied in."""
-    constant, names, waiting = 1, [], list(numbers)
+    constant, waiting = 1, list(numbers)
+    names: list[str] = []
     while waiting and len(names) < 16:
         number = waiting.pop()
         if not isinstance(number, Val):

@@ -171,9 +171,9 @@ class _NestWriter:
             node = settled(node)
             if node not in values:
                 if isinstance(node, Gather):
-                    values[node] = self._load(
-                        node.operands[0], index, mask, value_of(node.operands[1])
-                    )  # type: ignore[arg-type]
+                    window, offsets = node.operands
+                    assert isinstance(window, Array)
+                    values[node] = self._load(window, index, mask, value_of(offsets))
                 elif isinstance(node, Lazy):
                     values[node] = node.formula(self.kernel.emit, *map(value_of, node.operands))
                 elif isinstance(node, Array):

@@ -60,14 +60,17 @@ class TallyProbe:
         fn, first = code.fn, self._first
         words, per_task, pace_address, note = self._prologue(code)
         sites = tuple(first + position for position in positions)
-        stretch = Stretch(sites, None if target is None else first + target, array_work)
+        work, own = code.saved.value, code.unrecorded
+        # Only a call back into Python is slower here than there. It may take any time at all.
+        is_guest = isinstance(own, int) and own < 0
+        stretch = Stretch(sites, None if target is None else first + target, array_work, is_guest)
         for number in self._ledger.numbers(stretch):
             counters = _counters(fn, words, number)
             count = counters.passes + 1
             counters.passes = count
         trips, pace = self._trips(code, positions), _Pace(fn, pace_address)
-        work, own = code.saved.value, code.unrecorded
-        due: Int = count <= per_task
+        due: Int = is_guest or count <= per_task
+        own = _WORTH_TIMING if is_guest else own
         if array_work:
             due |= (pace.sampling > 0) | (own > _WORTH_TIMING)
         if gap := self._longest_gap(positions[-1], target, array_work):

@@ -26,6 +26,7 @@ from anabranch.native.structs import Context
 from anabranch.native.survey import Survey
 from anabranch.native.values import (
     Boxed,
+    Const,
     Decline,
     Entry,
     Group,
@@ -35,7 +36,7 @@ from anabranch.native.values import (
     integer,
     settled,
 )
-from anabranch.ops import Op
+from anabranch.ops import OPS, Op
 from anabranch.program.flow import cleared_by
 from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
@@ -123,6 +124,7 @@ class Region:
         self._families: dict[int, list[Version]] = {}
         self._waiting: dict[tuple[int, int], list[Arrival]] = {}
         self._versions: list[Version] = []
+        self._stubs: list[tuple[str, Checkpoint]] = []
         self._done: list[int] = []
         self._room = _MOST_TASKS
         around = self.flow.loops_around(request.entry)
@@ -141,6 +143,12 @@ class Region:
         return region
 
     def walk(self) -> None:
+        try:
+            self._walk()
+        finally:
+            self.inputs.forget_samples()
+
+    def _walk(self) -> None:
         fn, entry = self.fn, self.request.entry
         live = sorted({*self.flow.live_at(entry), *self.flow.trip_counters(entry)})
         slots: Slots = {slot: self._entry(slot) for slot in live}
@@ -158,7 +166,9 @@ class Region:
     def _entry(self, slot: str) -> Entry:
         if slot not in self._entries:
             number = self.function.slots[slot]
-            self._entries[slot] = Entry(f"s[{number}]", self.request.frame[number], number)
+            self._entries[slot] = self.inputs.entry(
+                f"s[{number}]", self.request.frame[number], number
+            )
         return self._entries[slot]
 
     def _raw(self, slot: str) -> Value:
@@ -281,6 +291,9 @@ class Region:
         if op.rule is None and hint is None and op.kernel is not operator.call:
             raise Decline("no generated kernel")
         operands = [self._read(slot) for slot in task.inputs]
+        if op.name[0] == "@" and operands and guests.kind_of(operands[0]) not in (None, np.ndarray):
+            # The user's own objects have attributes such as `size` too.
+            op, operands = OPS["getattr"], [*operands, Const(op.name[1:])]
         try:
             result, cost = self._generated(op, task, operands)
             note = None
@@ -335,8 +348,9 @@ class Region:
         code.checkpoint = Checkpoint(code.position, dict(code.slots), self._freed)
 
     def _exit(self, why: str) -> str:
-        self.exits.append(Exit(self.fn.new_block(), self.code.checkpoint, why))
-        return self.exits[-1].block
+        self.exits.append(Exit(self.code.checkpoint.position, why))
+        self._stubs.append((self.fn.new_block(), self.code.checkpoint))
+        return self._stubs[-1][0]
 
     def _bail(self) -> str:
         checkpoint = self.code.checkpoint
@@ -377,11 +391,11 @@ class Region:
         blocks = [fn.new_block() for _ in targets]
         cases = " ".join(f"i64 {n}, label %{block}" for n, block in enumerate(blocks[:-1]))
         fn.line(f"switch {index}, label %{blocks[-1]} [{cases}]")
-        start = code.slots, code.held, code.unrecorded, self._freed, self._done, fn.known
+        freed, done = self._freed, self._done
         for block, target in zip(blocks, targets, strict=True):
-            slots, code.held, code.unrecorded, self._freed, done, known = start
-            fn.block, code.slots, self._done, fn.known = block, dict(slots), list(done), dict(known)
-            self._jump(target, position)
+            with code.branch(block):
+                self._freed, self._done = freed, list(done)
+                self._jump(target, position)
 
     def _jump(self, target: int, origin: int | None) -> None:
         code, fn = self.code, self.fn
@@ -429,12 +443,14 @@ class Region:
         fn.blocks["entry"].append(f"br label %{self._first_block}")
         for version in self._versions:
             version.close(fn)
-        for number, exit in enumerate(self.exits, structs.LOSING + 1):
+        stubs = zip(self.exits, self._stubs, strict=True)
+        for number, (exit, (block, checkpoint)) in enumerate(stubs, structs.LOSING + 1):
             breathe()
-            fn.block, fn.known = exit.block, {}
+            fn.block, fn.known = block, {}
             words = fn.parameters[1] + WORD * self.inputs.words
             writer = ExitWriter(fn, self.inputs, exit, words)
-            writer.write(self.function.slots)
+            writer.write(checkpoint.slots, self.function.slots)
+            exit.cleared = sorted(checkpoint.freed - checkpoint.slots.keys())
             self.words = max(self.words, writer.used)
             fn.store(words, fn.parameters[2])
             Context(fn, self.code.context).saved = self.code.saved.value

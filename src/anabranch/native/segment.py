@@ -91,6 +91,17 @@ class Segment:
         self.slots, self.held = slots, self.references(slots.values())
         self.fn.known, self._aliases, self._checked = {}, {}, set()
 
+    @contextmanager
+    def branch(self, block: str) -> Iterator[None]:
+        """Write one arm of a switch, and then be as before it, for the next."""
+        before, known = vars(self).copy(), self.fn.known
+        self.slots, self.held, self.fn.known = dict(self.slots), self.held.copy(), dict(known)
+        self._aliases, self._checked = dict(self._aliases), set(self._checked)
+        self.fn.block = block
+        yield
+        vars(self).update(before, has_long_work=self.has_long_work)
+        self.fn.known = known
+
     def check(self, condition: Int, otherwise: str = "a check that always fails") -> None:
         """Go on only if the condition holds."""
         if not isinstance(condition, Val):

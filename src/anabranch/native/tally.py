@@ -41,6 +41,8 @@ class Stretch(NamedTuple):
     sites: tuple[int, ...]
     target: int | None
     array_work: bool
+    #: Its kernel was Python's, called from native code.
+    is_guest: bool = False
 
 
 class Ledger:
@@ -50,7 +52,7 @@ class Ledger:
         self.stretches: list[Stretch] = []
         self._numbers: dict[Stretch, int] = {}
         self._room_for_long = 2 * tasks + 64
-        self.capacity = self._room_for_long + 2 * (tasks + edges)
+        self.capacity = self._room_for_long + 4 * (tasks + edges)
         self._lock = threading.Lock()
 
     def numbers(self, stretch: Stretch) -> list[int]:

@@ -81,7 +81,7 @@ class Array:
         data = self.data + offset
         return replace(
             self, shape=shape, explicit_strides=strides, data=data, whole=False, order=order
-        )  # type: ignore[arg-type]
+        )
 
 
 @dataclass(eq=False)

@@ -66,7 +66,8 @@ class Variant:
         self.stops_for_python = any(exit.why == "decline" for exit in region.exits)
         self._numbers = region.function.slots
         self._variables = region.survey.variables
-        names = self._names = inputs.objects | {"__name__": __name__}
+        names: dict[str, Any] = inputs.objects | {"__name__": __name__}
+        self._names = names
         extras = "".join(f"e{number}, " for number in range(len(inputs.extras)))
         stale = [
             f"{path} is not e{n}" for n, path in enumerate(inputs.extras) if path in inputs.hoisted
@@ -97,7 +98,7 @@ class Variant:
         self._fits_source = _SOURCE.format(name="fits", missed="False", **fits)
         self.step: Callable[[list[Any], Any], int] = names["step"]
         self.attempt: Callable[[list[Any], Any], int | None] = names["attempt"]
-        exits = [
+        exits: list[Callable[..., int]] = [
             lambda s, r, run: gate.step(s, run, self if r else None),
             lambda s, r, run: gate.give_up(),
             *([self._first_exit] * len(self._exits) or [lambda s, r, run: gate.python]),
@@ -136,7 +137,7 @@ class Variant:
         self._define(self._fits_source)
         return bool(self._names["fits"](slots, None))
 
-    def _first_exit(self, slots: list[Any], results: tuple[Any, ...], cursor: Any) -> int:
+    def _first_exit(self, slots: list[Any], results: tuple[Any, ...], cursor: Any, /) -> int:
         """Most exits are never taken, so the Python for each is written when it first is."""
         number = results[0]
         exit = self._exits[number - structs.LOSING - 1]
@@ -152,7 +153,7 @@ class Variant:
         if exit.writes:
             targets = ", ".join(f"s[{number}]" for number in exit.writes)
             lines.append(f"{targets} = {', '.join(exit.writes.values())}")
-        for slot in sorted(exit.checkpoint.freed - exit.checkpoint.slots.keys()):
+        for slot in exit.cleared:
             place = f"s[{self._numbers[slot]}]"
             test = f"if type({place}) is ndarray: " if slot in self._variables else ""
             lines.append(f"{test}{place} = None")

@@ -184,7 +184,7 @@ def _join(code: Segment, pieces: Sequence[Array | Scalar], axis: int) -> Array:
     start: Int = 0
     for item, own in zip(items, shapes, strict=True):
         extent = code.fn.select(kept, 0, own[axis]) if item is head else own[axis]
-        if item is head and extent is not own[axis]:
+        if isinstance(head, Array) and extent is not own[axis]:
             item = head.view((extent, *own[1:]), None)
         _put(code, views.narrow(result, axis, start, extent), item)
         start, kept = start + own[axis], False
@@ -195,7 +195,8 @@ def _join(code: Segment, pieces: Sequence[Array | Scalar], axis: int) -> Array:
 def _concatenate(code: Segment, op: Op, /, *operands: Value, axis: Value | None = None) -> Value:
     name = op.variant
     if name in ("concatenate", "stack") and len(operands) == 2 and axis is None:
-        operands, axis = operands[:1], operands[1]
+        axis = operands[1]
+        operands = operands[:1]
     if len(operands) != 1 + (name == "append") or (axis and name[1:] == "stack"):
         raise Decline("arguments that the generated kernel does not take")
     if name != "append" and not (isinstance(operands[0], Group) and operands[0].items):

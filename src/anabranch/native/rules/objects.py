@@ -71,7 +71,7 @@ def item_of(code: Segment, container: Value, key: Value) -> Value:
             found = container.items[where]
         except (IndexError, TypeError, ValueError):
             raise Decline("an invalid index") from None
-        return Group(tuple, found) if isinstance(found, tuple) else found  # type: ignore[no-any-return]
+        return Group(tuple, found) if isinstance(found, tuple) else found
     if isinstance(container, Entry) and type(container.sample) is dict:
         name = static(key)
         if type(name) in (str, int) and name in container.sample:
@@ -227,14 +227,22 @@ def _types_of(value: Value) -> set[type]:
 def _is(code: Segment, op: Op, x: Value, y: Value, /) -> Value:
     if isinstance(x, Const) and isinstance(y, Const):
         return truth((x.value is y.value) == op.variant)
-    addresses = [
-        boxing.address_of(code, each) for each in (x, y) if isinstance(each, Boxed | Const)
-    ]
-    if len(addresses) == 2:
-        return truth(addresses[0].eq(addresses[1]) if op.variant else addresses[0].ne(addresses[1]))
-    if _types_of(x) & _types_of(y):
-        raise Decline("the identity of two objects of one type")
-    return truth(not op.variant)
+    unknown = any(isinstance(each, Boxed) and not each.hint.kind for each in (x, y))
+    if not (unknown or _types_of(x) & _types_of(y)):
+        return truth(not op.variant)
+    if any(not isinstance(each, Boxed | Const | Entry | Items) for each in (x, y)):
+        raise Decline("the identity of a number or an array")
+    same = boxing.address_of(code, x).eq(boxing.address_of(code, y))
+    return truth(same if op.variant else ~same)
+
+
+@rule("shadows")
+def _shadows(code: Segment, op: Op, owner: Value, name: Value, /) -> Value:
+    if not isinstance(owner, Entry) or static(name) in code.inputs.volatile:
+        raise Decline("an attribute that only Python can look for")
+    answer = op.kernel(owner.sample, static(name))
+    code.inputs.guard(f"({code.inputs.bind(static(name))} in {owner.path}.__dict__) is {answer}")
+    return truth(answer)
 
 
 @rule("type_of")

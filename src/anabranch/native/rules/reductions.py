@@ -29,7 +29,7 @@ from anabranch.native.values import (
 from anabranch.ops import Op
 
 _FALSE, _ZERO = constant(False), constant(0)
-_COUNT_IS_AN_INT = type(np.count_nonzero(np.empty(0))) is int
+_COUNT_IS_AN_INT = not isinstance(np.count_nonzero(np.empty(0)), np.generic)
 
 
 def total(code: Segment, name: str, value: Numeric, dtype: DType, last: bool = True) -> Val:

@@ -110,7 +110,8 @@ def slice_bounds(code: Segment, key: Group, extent: Int) -> tuple[Int, Int, Int]
     (base, first), (other, last) = offset_of(start), offset_of(stop)
     if base is not None and base is other and last - first == 1 and not backward:
         # `k : k + 1` is written to keep an axis, which then has to be able to broadcast.
-        code.check((start >= 0) & (start < extent))
+        index: Int = start
+        code.check((index >= 0) & (index < extent))
         return start, 1, step
     low, high = (-1, extent - 1) if backward else (0, extent)
 
@@ -201,7 +202,8 @@ def _reshape(code: Segment, op: Op, a: Value, /, *shape: Value) -> Value:
 
 def _quotient(numerator: Shape, denominator: Sequence[Int]) -> Int:
     """Shared extents cancel first, so that what is constant stays so."""
-    above, below = list(numerator), []
+    above = list(numerator)
+    below: list[Int] = []
     for extent in denominator:
         (above.remove if extent in above else below.append)(extent)
     return size_of(above) // size_of(below)
