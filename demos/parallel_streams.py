@@ -12,9 +12,9 @@ def level(signal, tol):
     """Shift a signal until it is centred, by two estimates that do not need each other."""
     offset = np.inf
     while offset > tol:
-        mean = np.fft.rfft(signal)[:, 0].real / signal.shape[1]
-        ranks = np.argsort(signal[:, ::4])
-        median = np.take_along_axis(signal[:, ::4], ranks, 1)[:, ranks.shape[1] // 2]
+        spectrum = np.fft.rfft(signal)
+        mean = spectrum[:, 0].real / signal.shape[1]
+        median = np.median(signal[:, ::16], axis=1)
         offset = np.abs(mean).max()
         if offset > 2:
             median = median * 0.75
@@ -23,7 +23,7 @@ def level(signal, tol):
 
 
 def recording():
-    return 5 + np.random.default_rng(0).standard_normal((256, 4096))
+    return 9 + np.random.default_rng(0).standard_normal((512, 4096))
 
 
 async def main():

@@ -12,7 +12,7 @@ def draw(path):
     for _ in range(3):
         with ab.trace() as trace:
             level.run_sync(recording(), 0.2)
-    trace.summary().save(path, width=100)
+    trace.summary().save(path, width=96)
 
 
 if __name__ == "__main__":

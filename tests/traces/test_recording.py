@@ -92,6 +92,21 @@ def test_counts_stay_exact_when_native_code_hands_a_task_back():
     assert counts(traced(grow, 2)) == counts(traced(grow, 2, processors=["numpy"]))
 
 
+def test_python_that_native_code_calls_is_counted_and_timed_as_pythons():
+    def tally(n, words):
+        seen = {}
+        for i in range(n):
+            seen[i % 7] = sorted(words)[0]
+        return len(seen)
+
+    words = [str(-number) for number in range(300)]
+    trace = traced(tally, 3000, words)
+    assert counts(trace) == counts(traced(tally, 3000, words, processors=["numpy"]))
+    (profile,) = analysis.profiles(trace.records)
+    site, total = max(profile.work, key=lambda pair: pair[1].time)
+    assert (site.name, total.count, total.native) == ("sorted", 3000, 0)
+
+
 def test_nested_loops_tell_their_trips_and_their_entries(processors):
     def triangle(n):
         total = 0

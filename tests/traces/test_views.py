@@ -3,6 +3,7 @@ import re
 import time
 
 import numpy as np
+import onnx
 import pytest
 import trio
 from rich.console import Console
@@ -93,6 +94,15 @@ def test_the_source_view_shows_hits_beside_the_users_lines(five):
     text = drawn(five.source())
     assert "def five_trips(x):" in text and "else:" in text
     assert re.search(rf" 2 +{line_of(five_trips, '* 2.0')} +x = x \* 2.0", text)
+
+
+def test_the_nodes_of_a_model_are_told_apart_from_those_of_its_subgraphs():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
+        m (double[2] x, bool p) => (double[2] y) {
+            y = If(p) <then_branch = t () => (double[2] a) { a = Tanh(x) },
+                       else_branch = e () => (double[2] b) { b = Neg(x) }> }""")
+    text = drawn(traced(ab.onnx.load(model), np.ones(2), np.True_, processors=["numpy"]).source())
+    assert re.search(r"1 +0  If\n +╰ true\n.* 1 +0    Tanh\n +0    Neg\n", text)
 
 
 def test_kernels_show_their_shapes_and_memory_its_peak(stacked):

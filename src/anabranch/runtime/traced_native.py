@@ -44,7 +44,10 @@ class NativeReadings:
             weights = {number: self._weight(number, types) for number in kernels}
             whole = sum(weights.values())
             for number in stretch.sites:
-                site, total = self._sites[number], Total(count, native=count)
+                site, total = (
+                    self._sites[number],
+                    Total(count, native=0 if stretch.is_guest else count),
+                )
                 if number in weights:
                     total.time = round(time * weights[number] / whole)
                     total.detail = types.get(number, "")
@@ -61,7 +64,7 @@ class NativeReadings:
         for stretch, (passes, timed, time, aside) in ran:
             nest, kernels = self._sites[stretch.sites[0]].loops[:1], len(self._kernels(stretch))
             each = kernels * _SCALAR_KERNEL
-            if stretch.array_work and kernels:
+            if (stretch.array_work or stretch.is_guest) and kernels:
                 each = max(time / timed - _CLOCK, 1) if timed else _CLOCK
             claims.append((nest, time, each * max(passes - timed, 0)))
             set_aside[nest] += aside
@@ -77,8 +80,8 @@ class NativeReadings:
             known = tuple(trips[: min(len(last.loops), MOST_TRIPS)])
             begin, end = begin - self._origin, end - self._origin
             if kernels := self._kernels(stretch):
-                detail = types.get(kernels[-1], "")
-                yield Span("kernel", self._stream, begin, end, kernels, known, True, detail)
+                detail, native = types.get(kernels[-1], ""), not stretch.is_guest
+                yield Span("kernel", self._stream, begin, end, kernels, known, native, detail)
             if (arm := self._arm(stretch)) is not None:
                 at = stretch.sites[-1:]
                 yield Span("jump", self._stream, end, end, at, known, True, last.arms[arm])

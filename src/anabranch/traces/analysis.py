@@ -15,6 +15,7 @@ from anabranch.traces.records import Listing, Records, RunRecord, Site, Span, St
 #: The tasks whose time is the program's own work; a wait's time is some other task's work.
 WORK = ("Kernel", "Host", "Emit")
 _NOTHING = Total()
+_LineKey = tuple[str, int, str]
 
 
 @dataclass
@@ -24,15 +25,19 @@ class Line:
     file: str
     number: int
     text: str
+    #: For a model's node, its name.
+    node: str = ""
     time: int = 0
     #: How often its busiest task ran.
     count: int = 0
     #: About how much of the time was in native code.
     native_time: int = 0
+    #: It has tasks, and none of them ran.
+    skipped: bool = False
 
     @property
     def source(self) -> Source:
-        return Source(self.file, self.number)
+        return Source(self.file, self.number, self.node)
 
 
 class Loop(NamedTuple):
@@ -69,7 +74,11 @@ class Profile:
         return self.totals.get(site, _NOTHING)
 
     def text(self, source: Source | None) -> str:
-        return self.listing.lines.get(source.file, {}).get(source.line, "") if source else ""
+        """A model has no text, and its `function` is the name of a node."""
+        if source is None:
+            return ""
+        lines = self.listing.lines.get(source.file)
+        return lines.get(source.line, "") if lines else source.function
 
     def sourced(self) -> Iterator[tuple[Site, Total]]:
         return ((s, self.total(n)) for n, s in enumerate(self.listing.sites) if s.source)
@@ -85,7 +94,7 @@ class Profile:
             # One line may have several, and a line that calls a helper twice has them twice.
             written = len(re.findall(rf"\b({keywords})\b", self.text(site.source))) or math.inf
             rank = seen[site.function, site.source] % written
-            key = (_line_of(site), rank) if site.source else number
+            key = (_line_of(site, self.listing), rank) if site.source else number
             originals[number] = firsts.setdefault(key, number)
         return originals
 
@@ -149,11 +158,14 @@ def profiles(records: Records) -> list[Profile]:
 
 def hot_lines(programs: Iterable[Profile]) -> list[Line]:
     """Every line that has a task, the costliest first."""
-    lines: dict[tuple[str, int], Line] = {}
+    lines: dict[_LineKey, Line] = {}
     for profile in programs:
         for site, total in profile.sourced():
-            key = _line_of(site)
-            line = lines.setdefault(key, Line(*key, profile.text(site.source)))
+            key = _line_of(site, profile.listing)
+            line = lines.setdefault(
+                key, Line(*key[:2], profile.text(site.source), key[2], skipped=True)
+            )
+            line.skipped &= not total.count or site.kind in ("LabelSet", "Free")
             if site.kind in WORK:
                 line.time += total.time
                 line.native_time += total.time * total.native // max(total.count, 1)
@@ -162,20 +174,22 @@ def hot_lines(programs: Iterable[Profile]) -> list[Line]:
     return sorted(lines.values(), key=lambda line: (-line.time, -line.count))
 
 
-def _line_of(site: Site) -> tuple[str, int]:
+def _line_of(site: Site, listing: Listing) -> _LineKey:
+    """A model numbers its nodes afresh in each subgraph, so their names are needed too."""
     assert site.source is not None
-    return site.source.file, site.source.line
+    is_code = bool(listing.lines.get(site.source.file))
+    return site.source.file, site.source.line, "" if is_code else site.source.function
 
 
-def _hits(profile: Profile) -> dict[tuple[str, int], int]:
+def _hits(profile: Profile) -> dict[_LineKey, int]:
     """How often each line ran. It may have several copies, as an inlined helper's lines do."""
     #: For each stretch of a line's tasks: the task that it opens with, and its highest count.
-    visits: dict[tuple[str, int], list[tuple[str, int]]] = defaultdict(list)
+    visits: dict[_LineKey, list[tuple[str, int]]] = defaultdict(list)
     open_lines: list[Source] = []
     for site, total in profile.sourced():
         if site.kind in ("Free", "LabelGoto", "LabelSet"):
             continue
-        own = visits[_line_of(site)]
+        own = visits[_line_of(site, profile.listing)]
         if site.source in open_lines and own:
             own[-1] = own[-1][0], max(own[-1][1], total.count)
         else:

@@ -187,7 +187,7 @@ def trace(
 ) -> Iterator[Trace]:
     """Record every run that starts inside the block, in this task and those that it starts.
 
-    Counts and total times are always exact. A task's first `spans_per_task` executions in a run
+    Counts and times include every execution. A task's first `spans_per_task` executions in a run
     and all its slow ones also get a span, until the trace holds `max_spans`. Runs after the first
     `max_runs` are added together.
 

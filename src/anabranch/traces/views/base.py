@@ -68,10 +68,16 @@ class Palette:
     """Gives a source line the same colour in every view."""
 
     def __init__(self, lines: list[Line]) -> None:
-        self._colours = {(x.file, x.number): c for x, c in zip(lines, HOT, strict=False) if x.time}
+        self._colours = {x.source: colour for x, colour in zip(lines, HOT, strict=False) if x.time}
 
     def __call__(self, source: Source | None) -> str:
-        return self._colours.get((source.file, source.line), NEUTRAL) if source else NEUTRAL
+        if source is None:
+            return NEUTRAL
+        node, line = (
+            Source(source.file, source.line, source.function),
+            Source(source.file, source.line),
+        )
+        return self._colours.get(node) or self._colours.get(line, NEUTRAL)
 
 
 def plain(text: object, style: str = "") -> Text:

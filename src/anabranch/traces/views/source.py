@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from anabranch.source import Source
 from anabranch.traces import analysis
 from anabranch.traces.analysis import Line, Profile
 from anabranch.traces.records import Records
@@ -23,40 +24,58 @@ def source(records: Records, width: int) -> Iterator[RenderableType]:
         return
     palette, notes = base.Palette(lines), _notes(profiles)
     whole, most = sum(line.time for line in lines), max(lines[0].time, 1)
-    files: dict[str, dict[int, Line]] = defaultdict(dict)
+    files: dict[str, list[Line]] = defaultdict(list)
     for line in lines:
-        files[line.file][line.number] = line
+        files[line.file].append(line)
     for index, (file, costs) in enumerate(files.items()):
         texts = {n: t for p in profiles for n, t in p.listing.lines.get(file, {}).items()}
-        numbers = _shown(set(costs), texts)
-        dedented = textwrap.dedent("\n".join(texts.get(n, "") for n in numbers)).split("\n")
-        header = ["time", "", "hits", "line", ""]
+        header = ["time", "", "hits", "line" if texts else "node", ""]
         table = base.grid("right", "left", "right", "right", "rest", header=header)
-        for at, (number, text) in enumerate(zip(numbers, dedented, strict=False)):
-            if at and number > numbers[at - 1] + 1:
+        previous = None
+        for line, text in _rows(costs, texts) if texts else _nodes(costs, profiles):
+            if texts and previous and line.number > previous + 1:
                 table.add_row("", "", "", Text("…", "dim"), "")
-            line = costs.get(number) or Line(file, number, text)
-            colour = palette(line.source)
-            never_ran = number in costs and not line.count and (file, number) not in notes
-            code = base.plain(text, "dim") if never_ran else base.code(text)
+            previous, colour = line.number, palette(line.source)
+            remarks = notes.get((file, line.number, line.text), ())
             table.add_row(
                 Text(base.duration(line.time), colour) if line.time else "",
                 base.bar(line.time / most, 16 if width >= 100 else 5, colour),
                 f"{line.count:,}" if line.count else "",
-                Text(str(number), "dim"),
-                code,
+                Text(str(line.number), "dim"),
+                base.plain(text, "dim") if line.skipped and not remarks else base.code(text),
             )
             indent = " " * (len(text) - len(text.lstrip()))
-            for note in notes.get((file, number), ()):
-                table.add_row("", "", "", "", Text.assemble(indent, "╰ ", note, style=base.WARN))
+            for remark in remarks:
+                table.add_row("", "", "", "", Text.assemble(indent, "╰ ", remark, style=base.WARN))
         if index:
             yield Text()
-        share = base.percent(sum(line.time for line in costs.values()), whole)
+        share = base.percent(sum(line.time for line in costs), whole)
         yield base.heading(os.path.basename(file), f"{share} of the time" if len(files) > 1 else "")
         yield table
 
 
-def _notes(profiles: list[Profile]) -> dict[tuple[str, int], list[Text]]:
+def _rows(costs: list[Line], texts: dict[int, str]) -> Iterator[tuple[Line, str]]:
+    """The lines of a file in order, each with its text less the indent that they all have."""
+    by_number = {line.number: line for line in costs}
+    numbers = _shown(set(by_number), texts)
+    dedented = textwrap.dedent("\n".join(texts.get(n, "") for n in numbers)).split("\n")
+    for number, text in zip(numbers, dedented, strict=False):
+        yield by_number.get(number) or Line(costs[0].file, number, text), text
+
+
+def _nodes(costs: list[Line], profiles: list[Profile]) -> Iterator[tuple[Line, str]]:
+    """The nodes of a model in the order of its tasks, with subgraphs indented."""
+    waiting = {line.source: line for line in costs}
+    for site, _ in (pair for profile in profiles for pair in profile.sourced()):
+        place = site.source
+        if place and (line := waiting.pop(Source(place.file, place.line, place.function), None)):
+            depth = 0
+            while place := place.caller:
+                depth += 1
+            yield line, "  " * depth + line.text
+
+
+def _notes(profiles: list[Profile]) -> dict[tuple[str, int, str], list[Text]]:
     notes = defaultdict(list)
     for profile in profiles:
         for where, text in (
@@ -64,7 +83,7 @@ def _notes(profiles: list[Profile]) -> dict[tuple[str, int], list[Text]]:
             *((branch.source, branch_facts(branch)) for branch in main_branches(profile)),
         ):
             if where:
-                notes[where.file, where.line].append(text)
+                notes[where.file, where.line, profile.text(where)].append(text)
     return notes
 
 

@@ -26,7 +26,7 @@ def summary(records: Records, width: int) -> Iterator[RenderableType]:
     notes = list(footnotes(records))
     # What is left of the screen is shared by two tables, each under a gap and a heading.
     room = _SCREEN - len(top) - len(waited) - 2 * len(notes) - 4
-    flow = _control_flow(profiles, max(room - min(len(lines), 4), 2))
+    flow = _control_flow(profiles, min(max(room - min(len(lines), len(base.HOT)), 2), 8))
     yield from top
     if lines:
         yield Text()
