@@ -103,9 +103,9 @@ class Feedback:
         seen = self._seen.get(position)
         if not (seen and self.promotions):
             return None
-        hint: Hint
-        hint, count = max(seen, key=lambda entry: entry[1])
-        if 5 * count >= 4 * sum(entry[1] for entry in seen):
+        usual = max(seen, key=lambda entry: entry[1])
+        hint: Hint = usual[0]
+        if 5 * usual[1] >= 4 * sum(entry[1] for entry in seen):
             return hint
         # Arrays of several kinds need a gate, which has a variant for each.
         return None if any(_has_array(entry[0]) for entry in seen) else Hint()

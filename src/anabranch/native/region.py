@@ -327,14 +327,19 @@ class Region:
         if isinstance(value, Entry):
             if type(value.sample) is np.ndarray and value.sample.nbytes >= _WORTH_RELEASING:
                 self.inputs.load(value)
-            elif slot in self.survey.variables and value is not self._entries.get(slot):
-                is_number = isinstance(value.sample, int | float | np.generic | np.ndarray)
-                if not (is_number or type(value.sample) in guests.CONTAINERS or value.slot is None):
-                    # The variable may be all that keeps the object alive.
-                    return
+            elif self._is_last_holder(slot, value):
+                return
         self.code.slots.pop(slot, None)
         if slot not in self._freed and (slot in self._entries or value is None):
             self._freed |= {slot}
+
+    def _is_last_holder(self, slot: str, value: Entry) -> bool:
+        """Whether a dead variable may be all that keeps an object, such as a file, from closing."""
+        if slot not in self.survey.variables or value.slot in (None, self.function.slots[slot]):
+            return False
+        is_data = isinstance(value.sample, int | float | np.generic | np.ndarray)
+        is_data |= type(value.sample) in guests.CONTAINERS
+        return not (is_data or value.slot in self.survey.lasting_numbers)
 
     def _commit(self, target: int | None = None) -> None:
         code = self.code

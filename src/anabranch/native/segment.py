@@ -268,7 +268,7 @@ class Segment:
                 value = self.force(value if isinstance(settled(value), Lazy) else self.copy(value))
             lazies = []
         for array in _clashes(target, [value, *lazies]):
-            self.check(_apart(self.fn, target, array))
+            self.check(apart(self.fn, target, array))
         self._compute(lazies, target.shape, [(target, value)], None, self._survivors(target))
 
     def reduce(self, shape: Shape, reduction: Reduction, last: bool) -> State:
@@ -379,6 +379,6 @@ def _span(fn: Fn, array: Array) -> tuple[Int, Int]:
     return low, sum((fn.maximum(reach, 0) for reach in reaches), array.data + array.dtype.itemsize)
 
 
-def _apart(fn: Fn, x: Array, y: Array) -> Any:
+def apart(fn: Fn, x: Array, y: Array) -> Any:
     (x_low, x_high), (y_low, y_high) = _span(fn, x), _span(fn, y)
     return (x_high <= y_low) | (y_high <= x_low)

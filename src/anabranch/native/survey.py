@@ -1,5 +1,6 @@
 """Facts about a stream's tasks that hold for every region in it."""
 
+from collections import Counter
 from functools import cached_property
 
 from anabranch.program.bound import BoundStream
@@ -35,6 +36,14 @@ class Survey:
             slot for t in self.stream.tasks if isinstance(t, Identity) for slot in t.moves
         )
         return frozenset(self.stream.function.slots.keys() - cleared)
+
+    @cached_property
+    def lasting_numbers(self) -> frozenset[int]:
+        """The numbers of the variables that are assigned once, and so hold on to their objects."""
+        function = self.stream.function
+        writes = Counter(slot for task in self.stream.tasks for slot in task.writes)
+        writes.update(function.record.parameters)
+        return frozenset(function.slots[slot] for slot in self.variables if writes[slot] == 1)
 
     def changed_in_loop(self, header: int) -> frozenset[str]:
         if header not in self._changed:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anabranch.native.ir import BOOL, I64, U64, Int
+from anabranch.native.ir import BOOL, I64, U64, Int, equal
 from anabranch.native.nest_writer import lane_mask
 from anabranch.native.rules import elementwise, objects, reductions, scalars, views
 from anabranch.native.rules.dtypes import as_value, common_dtype, convert, numeric, tensor
 from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment, same_view
+from anabranch.native.segment import Segment, apart, same_view
 from anabranch.native.values import (
     NONE,
     Array,
@@ -207,6 +207,10 @@ def _setitem(code: Segment, op: Op, container: Value, key: Value, value: Value, 
         code.acted = True
     else:
         target = views.basic_index(code, array, keys)
+        if isinstance(value, Array) and len(target.shape) == 1:
+            # Between overlapping runs of unlike strides NumPy copies directly, in its own order.
+            step, other = target.strides[0], value.strides[-1]
+            code.check(equal(step, other) | (step * other < 0) | apart(code.fn, target, value))
         # `a[i] += x` has already written through the view that it now assigns.
         if not (isinstance(value, Array) and same_view(value, target)):
             elementwise.assign(code, target, value)
