@@ -15,6 +15,7 @@ from trio.lowlevel import TrioToken
 
 from anabranch import gil
 from anabranch.errors import Error
+from anabranch.runtime.threads import start_daemon
 
 T = TypeVar("T")
 Wake = Callable[[], None]
@@ -357,8 +358,7 @@ async def in_thread(caller: Caller, function: Callable[[], T], hurry: Wake = ign
         wake()
 
     def start(wake: Wake) -> None:
-        run = contextvars.copy_context().run
-        threading.Thread(target=run, args=[call, wake], name="anabranch", daemon=True).start()
+        start_daemon("anabranch", partial(contextvars.copy_context().run, call, wake))
 
     await caller.wait(start, hurry)
     if errors:
@@ -383,7 +383,7 @@ def background_loop() -> TrioToken:
                 ready.set()
                 await trio.sleep_forever()
 
-            threading.Thread(target=trio.run, args=[serve], name="anabranch", daemon=True).start()
+            start_daemon("anabranch streams", partial(trio.run, serve))
             ready.wait()
         return _background[0]
 

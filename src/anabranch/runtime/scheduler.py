@@ -13,6 +13,7 @@ from anabranch import gil
 from anabranch.native.team import Team
 from anabranch.runtime.pause import Pause
 from anabranch.runtime.queues import FairQueue
+from anabranch.runtime.threads import defer_to_wakers, start_daemon
 
 if TYPE_CHECKING:
     from anabranch.runtime.cursor import Cursor
@@ -54,7 +55,7 @@ class _Worker:
         self.aside = False
         self.signal = threading.Lock()
         self.signal.acquire()
-        self.thread = _daemon("anabranch worker", partial(work, self))
+        self.thread = start_daemon("anabranch worker", partial(work, self))
 
 
 class Scheduler:
@@ -184,7 +185,7 @@ class Scheduler:
         self._count_busy()
         if (self._ready.waiting or self._line.waiting) and not self._watching.is_set():
             self._watching.set()
-            self._watcher = self._watcher or _daemon("anabranch watcher", self._watch)
+            self._watcher = self._watcher or start_daemon("anabranch watcher", self._watch)
 
     def _start(self, job: Job) -> None:
         if job.worker is None:
@@ -213,6 +214,7 @@ class Scheduler:
             gil.serving.discard(self)
 
     def _work(self, worker: _Worker) -> None:
+        defer_to_wakers()
         gil.this_thread.step_aside = partial(self._step_aside, worker, compiles=True)
         gil.this_thread.stand_by = partial(self._step_aside, worker, compiles=False)
         while worker.signal.acquire() and (job := worker.job):
@@ -301,9 +303,3 @@ class Scheduler:
 
 def _push(queue: FairQueue[Job], job: Job) -> None:
     queue.push(job, job.cursor.run.priority, long=job.slices >= _SHORT_SLICES)
-
-
-def _daemon(name: str, target: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    return thread
