@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -141,6 +142,25 @@ async def test_finally_blocks_and_their_loops_run_on_a_cancel(loop, processors):
         await guarded.options(processors=processors)(scope.cancel, log)
     assert scope.caught
     assert log == list(range(100))
+
+
+@on_both_loops
+async def test_a_with_block_is_left_before_its_next_heavy_kernel(loop, processors):
+    @ab.jit
+    def straight(manager, begin, x, log):
+        with manager:
+            begin()
+            log.append(np.sort(x + 1))
+
+    log = []
+    manager = contextlib.ExitStack()
+    manager.callback(log.append, "left")
+    async with loop.scope() as scope:
+        await straight.options(processors=processors)(
+            manager, opaque(scope.cancel), np.ones(3), log
+        )
+    assert scope.caught
+    assert log == ["left"]
 
 
 @ab.jit

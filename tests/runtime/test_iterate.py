@@ -9,7 +9,7 @@ import trio
 
 import anabranch as ab
 from anabranch.runtime.snapshots import snapshot
-from tests.runtime.loops import HANG, on_both_loops, opaque, until
+from tests.runtime.loops import HANG, Asyncio, on_both_loops, opaque, until
 
 every_lead = pytest.mark.parametrize("read_ahead", [0, 3, "latest"])
 
@@ -232,3 +232,36 @@ async def test_the_wrong_way_to_run_something_says_what_to_write():
     with pytest.raises(TypeError, match="async with"):
         async for _ in squares.iterate(3):
             pass
+
+
+@on_both_loops
+async def test_leaving_does_not_wait_for_a_place_that_the_generator_never_got(loop):
+    release, log = threading.Event(), []
+
+    async def leave():
+        await until(loop, lambda: runtime.statistics().running)
+        async with counts.options(read_ahead=2, runtime=runtime).iterate(np.zeros(1), log):
+            await until(loop, lambda: runtime.statistics().waiting)
+        release.set()
+
+    with ab.Runtime(max_runs=1) as runtime:
+        blocks = ab.jit(lambda wait: wait(HANG)).options(runtime=runtime)
+        assert await loop.gather(lambda: blocks(release.wait), leave) == [True, None]
+    assert log == []
+
+
+def test_leaving_stops_a_run_that_another_task_is_reading():
+    @ab.jit
+    def never_yields(x):
+        while x[0] >= 0:
+            x += 1
+        yield x
+
+    async def main():
+        x = np.zeros(1)
+        async with never_yields.iterate(x) as values:
+            reading = asyncio.ensure_future(anext(values, "ended"))
+            await until(Asyncio, lambda: x[0])
+        assert reading.result() == "ended"
+
+    Asyncio().run(main)

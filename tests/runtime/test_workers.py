@@ -255,6 +255,18 @@ async def test_closing_fails_the_runs_under_way_and_ends_the_threads(loop, proce
     assert log == ["finally"]
 
 
+async def test_runs_share_the_threads_there_are_when_no_more_can_start(monkeypatch):
+    def refuse(name, target):
+        raise RuntimeError("can't start new thread")
+
+    async with ab.Runtime(4) as runtime:
+        limited = call.options(runtime=runtime)
+        await limited(int)
+        monkeypatch.setattr("anabranch.runtime.scheduler.start_daemon", refuse)
+        assert await limited.map([(opaque(Gauge()),)] * 8) == [None] * 8
+        assert runtime.statistics().threads == 1
+
+
 def test_a_runtime_that_is_dropped_ends_its_threads():
     before = set(threading.enumerate())
     trio.run(call.options(runtime=ab.Runtime(2)), int)

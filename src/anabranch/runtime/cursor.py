@@ -3,7 +3,6 @@
 import contextvars
 import sys
 from collections.abc import Iterator, Sequence
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from anabranch import gil
@@ -11,34 +10,21 @@ from anabranch.program import tasks
 from anabranch.runtime import tracebacks
 from anabranch.runtime.calls import LinkTable, follow_calls
 from anabranch.runtime.frames import Frame, is_cancel
+from anabranch.runtime.pacing import Paced
 from anabranch.runtime.pause import Pause
+from anabranch.runtime.stopping import CLEAN_UP_TRIPS, may_stop
 from anabranch.runtime.streams import Streams
 
 if TYPE_CHECKING:
     from anabranch.runtime.run import Run
     from anabranch.runtime.scheduler import Job
 
-__all__ = ["Cursor", "Frame", "Stopped"]
-
-#: How often a burst looks up from its work, in seconds.
-TICK = 0.00025
-#: A hand-over takes about 70 microseconds.
-_HAND_OVER_EVERY = 0.0009
-#: Tasks that are quicker than this, in seconds, hold the GIL for most of their time.
-_SMALL_KERNEL = 2.5e-6
-#: Enough to pass a gate, enter a loop's step and make a trip.
-_SMALLEST_TANK = 3
-_FIRST_TANK = 8
-_LARGEST_TANK = 8192
-#: Loop trips that `finally` blocks may take after a cancel before they are cancelled too.
-_CLEAN_UP_TRIPS = 1000
-
 
 class Stopped(BaseException):
     """Unwinds a run whose enclosing run was cancelled."""
 
 
-class Cursor:
+class Cursor(Paced):
     """Only one thread at a time works on a cursor, but any may `stop` it."""
 
     frame: Frame = None  # type: ignore[assignment]
@@ -46,30 +32,20 @@ class Cursor:
     pause = Pause.YIELDED
     result: Any = None
     error: BaseException | None = None
-    #: This outlasts the cancel's delivery: the graph may clean up, but not carry on.
-    stopping = False
-    #: Its place on the workers, or that of the burst that it runs inside.
-    job: "Job | None" = None
     #: The cursors whose bursts are above and below this one's on the same thread.
     outer: "Cursor | None" = None
     inner: "Cursor | None" = None
-    #: Each step and each loop trip draws one item of the tank through `fuel`. Iterating a list
-    #: is the cheapest check that Python has, and another thread can empty it.
-    fuel: Iterator[None] = iter(())
-    slice_began = 0.0
-    _handed_over = 0.0
-    _filled = 0.0
-    _grace = _CLEAN_UP_TRIPS
-    _cleaning: Sequence[Frame] = ()
+    #: What `runtime.stopping` needs in order to let a clean-up finish.
+    grace = CLEAN_UP_TRIPS
+    caught_cancel_in: Sequence[Frame] = ()
+    started_in_clean_up = False
     _links: LinkTable | None = None
-    #: It was started by Python code that is itself handling a cancel.
-    _started_in_clean_up = False
 
     def __init__(self, run: "Run", number: int, context: contextvars.Context) -> None:
         self.run = run
         self.number = number
         self.context = context
-        self.tank: list[None] = []
+        self.tank = []
         #: Errors, such as Ctrl-C, that arrived while native code was running.
         self.interrupts: list[BaseException] = []
 
@@ -109,17 +85,13 @@ class Cursor:
 
     def burst(self) -> Pause:
         """Run tasks on this thread until one needs the stream's own task, or time is up."""
-        self.slice_began = self._handed_over = self._filled = perf_counter()
-        self.tank = [None] * _FIRST_TANK
-        self.fuel = iter(self.tank)
-        if self.stopping:
-            self.tank.clear()
+        self._first_fill()
         while True:
             try:
                 if self.error is not None and (pause := self._unwind()):
                     return pause
                 if self.frame is None:
-                    if self.stopping and not self._is_guarded() and not self._takes_grace():
+                    if self.stopping and may_stop(self):
                         if pause := self._stop_here():
                             return pause
                         continue
@@ -179,37 +151,17 @@ class Cursor:
         if inner := self.inner:
             inner.nudge()
 
-    def poll(self) -> bool:
-        """Called by native code now and then: whether it should come back."""
-        self._handed_over = perf_counter()
-        job = self.job
-        return self.stopping or (job is not None and job.scheduler.is_due(job))
-
-    def share_interpreter(self) -> None:
-        """Hand the GIL over if that is due: a waiting event loop would otherwise wait 5 ms."""
-        if perf_counter() - self._handed_over > _HAND_OVER_EVERY and gil.hand_over():
-            self._handed_over = perf_counter()
-
     def _refuel(self) -> Pause | None:
-        now, size = perf_counter(), len(self.tank)
-        elapsed = now - self._filled
-        if elapsed < TICK / 2 and 0 < size < _LARGEST_TANK:
-            self.tank = [None] * (2 * size)
-        elif elapsed > TICK or not size:
-            self.tank = [None] * max(int(size * 0.75 * TICK / (elapsed or 1)), _SMALLEST_TANK)
-        self.fuel = iter(self.tank)
-        self.share_interpreter()
+        has_to_make_way = self._tick(
+            self._loops.get(self.position, self.position + 4) - self.position
+        )
         if self.stopping:
             return self._wind_down()
-        if (job := self.job) is not None:
-            tasks_per_trip = self._loops.get(self.position, self.position + 4) - self.position
-            small = elapsed < size * tasks_per_trip * _SMALL_KERNEL
-            if job.scheduler.is_due(job) | (small and not job.scheduler.claim_turn(job)):
-                if not self._needs_its_thread(job):
-                    return Pause.YIELDED
-                job.scheduler.sit_out(job)
-                self._handed_over = perf_counter()
-        self._filled = perf_counter()
+        if has_to_make_way and (job := self.job):
+            if not self._needs_its_thread(job):
+                return Pause.YIELDED
+            job.scheduler.sit_out(job)
+            self._first_fill()
         return None
 
     def _needs_its_thread(self, job: "Job") -> bool:
@@ -233,58 +185,23 @@ class Cursor:
 
     def withdraw_stop(self) -> None:
         self.stopping = False
-        self._grace = _CLEAN_UP_TRIPS
+        self.grace = CLEAN_UP_TRIPS
 
     def nest_in(self, outer: "Cursor") -> None:
         """Run inside one of another cursor's kernels: in its time slice, and stopping with it."""
         self.outer, self.job, outer.inner = outer, outer.job, self
-        self._started_in_clean_up = is_cancel(sys.exception())
+        self.started_in_clean_up = is_cancel(sys.exception())
         if outer.stopping:
             self.run.halt(self, Stopped())
 
     def _wind_down(self) -> Pause | None:
         self.position %= self._bypass
-        at_loop = self.position in self._loops
-        # With handlers about, stopping just anywhere could fall between `__enter__` and `try`.
-        safe = at_loop or (self.frame.caller and not self.position) or not self._is_guarded()
-        if safe and not self._takes_grace():
+        if may_stop(self):
             return self._stop_here()
-        self.tank.clear()
-        self.fuel = self._one_step(trips=at_loop)
+        # Python steps end at every loop's header, which is where it may be able to stop.
+        self._fuel_one_step(trips=self.position in self._loops)
         self.position += self._bypass
         return None
-
-    def _one_step(self, trips: int) -> Iterator[None]:
-        """Fuel for one Python step, since those end at every loop's header, and for no gate."""
-        self.fuel = iter([None] * trips)
-        yield
-
-    def _is_guarded(self) -> bool:
-        if self.number:
-            return False
-        return bool(self.frame and self.frame.guarded) or bool(
-            self.outer and self.outer._is_guarded()
-        )
-
-    def is_cleaning_up(self) -> bool:
-        """Whether a `finally` or the like is running for a cancel, and still has trips to spare."""
-        return self._grace > 0 and (
-            self._started_in_clean_up
-            or any(
-                frame.is_cleaning_up_at(self.position if frame is self.frame else frame.resume)
-                for frame in self._cleaning
-            )
-        )
-
-    def _takes_grace(self) -> bool:
-        cursor: Cursor | None = self
-        while cursor:
-            cursor.position %= cursor._bypass
-            if cursor.is_cleaning_up():
-                cursor._grace -= 1
-                return True
-            cursor = cursor.outer
-        return False
 
     def _stop_here(self) -> Pause | None:
         reason = None if self.number else self.run.stop_reason(self)
@@ -322,7 +239,10 @@ class Cursor:
                 self.position = stream.flow.labels[task.on_error]
                 self.set(stream.tasks[self.position].writes[-1], self.error)
                 if is_cancel(self.error) and not self.number:
-                    self._cleaning = [frame, *(f for f in self._cleaning if f.slots and f != frame)]
+                    self.caught_cancel_in = [
+                        frame,
+                        *(f for f in self.caught_cancel_in if f.slots and f != frame),
+                    ]
                 self.error = None
                 return None
             if self.number or not self._leave_frame():

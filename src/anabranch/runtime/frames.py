@@ -44,7 +44,7 @@ class Frame:
         if not self.slots:
             return False
         bound = self.function.bound
-        live = bound.streams[0].flow.live_at(position)
+        live = bound.streams[0].flow.live_at(position % self.function.streams[0].bypass)
         return any(is_cancel(self.slots[bound.slots[slot]]) for slot in live)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 from anabranch.runtime import hosts
-from anabranch.runtime.callers import Caller, Wake, current_caller
+from anabranch.runtime.callers import Caller, Wake, current_caller, ignore
 from anabranch.runtime.cursor import Cursor
 from anabranch.runtime.frames import is_cancel
 from anabranch.runtime.run import Run
@@ -26,7 +26,8 @@ class _InStep:
     def __init__(self, run: Run, cursor: Cursor) -> None:
         self._run, self._cursor = run, cursor
         self._steps: Coroutine[Any, Any, Any] | None = None
-        self._over = self._leaving = False
+        self._over = self._leaving = self._under_way = False
+        self._on_rest: Wake = ignore
         self._value: Any = None
 
     def offer(self, value: Any) -> bool:
@@ -42,25 +43,35 @@ class _InStep:
         if self._over:
             return _END
         self._steps = self._steps or self._run.complete(self._cursor)
-        self._over = True
+        self._over = self._under_way = True
         try:
             if await hosts.resume(self._steps, until=self) is not self:
                 return _END
             self._over = False
             return self._value
+        except GeneratorExit:
+            if self._leaving:
+                return _END
+            raise
         finally:
-            self._value = None
+            self._value, self._under_way = None, False
+            self._rest()
+
+    def _rest(self) -> None:
+        wake, self._on_rest = self._on_rest, ignore
+        wake()
 
     async def close(self, reader: Caller) -> None:
         self._leaving = True
-        if self._steps is None:
-            return
-        with suppress(GeneratorExit):
-            if await self.next(reader) is not _END:
-                self._run.halt(self._cursor, GeneratorExit())
-                with suppress(GeneratorExit):
-                    await self.next(reader)
-                raise RuntimeError("generator ignored GeneratorExit")
+        if self._under_way:
+            # Another task is still waiting for a value, and so has the unwinding to do.
+            self._run.halt(self._cursor, GeneratorExit())
+            await reader.wait(partial(setattr, self, "_on_rest"), self._rest)
+            reader.outlive()
+        if self._steps is not None and await self.next(reader) is not _END:
+            self._run.halt(self._cursor, GeneratorExit())
+            await self.next(reader)
+            raise RuntimeError("generator ignored GeneratorExit")
 
 
 class _Ahead:
@@ -117,7 +128,7 @@ class _Ahead:
     async def next(self, reader: Caller) -> Any:
         self._streak = self._streak + 1 if self._values else 0
         if self._streak % _LONGEST_STREAK == _LONGEST_STREAK - 1:
-            await reader.wait(lambda wake: wake(), lambda: None)
+            await reader.wait(lambda wake: wake(), ignore)
         await self._until(reader, "reader", lambda: self._values or self._over)
         reader.raise_cancel()
         if self._values:
@@ -135,10 +146,8 @@ class _Ahead:
         # An error that lay ahead of the reader is one that it never asked for.
         if is_cancel(self._error) or not self._run.was_halted:
             self._error = None
-        if self._error:
-            reader.outlive()
-            self._raise_error()
-        reader.raise_cancel()
+        reader.outlive()
+        self._raise_error()
 
     def _raise_error(self) -> None:
         error, self._error = self._error, None

@@ -9,12 +9,21 @@ import trio
 
 from anabranch.program import tasks
 from anabranch.runtime import hosts, tracebacks
-from anabranch.runtime.callers import Caller, Helper, TrioCaller, current_caller, ignore, in_thread
+from anabranch.runtime.callers import (
+    Caller,
+    Helper,
+    TrioCaller,
+    Wake,
+    current_caller,
+    ignore,
+    in_thread,
+)
 from anabranch.runtime.cursor import Cursor
 from anabranch.runtime.frames import Frame, is_cancel
 from anabranch.runtime.loader import LoadedFunction, LoadedProgram
 from anabranch.runtime.pause import Pause
 from anabranch.runtime.snapshots import snapshot
+from anabranch.runtime.stopping import is_cleaning_up
 from anabranch.runtime.workers import Closed, Runtime, closed_error
 
 
@@ -52,7 +61,8 @@ class Run:
     halted: BaseException | None = None
     #: The graph has been told.
     was_halted = False
-    _in_host_await = False
+    #: It awaits something of the user's, or a place, and only a cancel of its task would end that.
+    _interruptible = False
 
     def __init__(
         self, owner: Runnable, arguments: tuple[Any, ...], runtime: Runtime, caller: Caller
@@ -134,7 +144,10 @@ class Run:
         admission = self.runtime.admission
         if admission is None or cursor.context.run(admission.is_inside):
             return None
-        if not await admission.enter(self._caller, self.priority):
+        self._begin_interruptible_wait()
+        admitted = await admission.enter(self._caller, self.priority)
+        self._interruptible = False
+        if not admitted:
             self._caller.raise_cancel()
             raise closed_error()
         cursor.context.run(admission.mark_inside)
@@ -173,15 +186,20 @@ class Run:
     async def _wait_for_streams(self, cursor: Cursor) -> None:
         streams, caller = cursor.streams, self._caller
         # A stream that is unwinding or cleaning up has had its cancel, and has to wait regardless.
-        patient = cursor.error is not None or cursor.is_cleaning_up()
+        patient = cursor.error is not None or is_cleaning_up(cursor)
+
+        def park(wake: Wake) -> None:
+            streams.park(cursor, wake)
+            if self.halted and not patient:
+                streams.interrupt(cursor)
 
         def hurry() -> None:
             cursor.stop()
             if not patient:
                 streams.interrupt(cursor)
 
-        if patient or not (caller.cancel or self.halted):
-            await caller.wait(partial(streams.park, cursor), hurry)
+        if patient or not caller.cancel:
+            await caller.wait(park, hurry)
         # A fork that has failed would drop its error, and do all of its work again in order.
         retries = isinstance(cursor.error, Exception) and cursor.frame.function.bound.retries
         if (retries or not patient) and (reason := self.stop_reason(cursor)):
@@ -233,8 +251,10 @@ class Run:
             return
         self.halted = reason
         cursor.stop()
+        if (frame := cursor.frame) and frame.streams:
+            frame.streams.interrupt(cursor)
         if self.helper:
-            self.helper.call_soon(self._interrupt_host)
+            self.helper.call_soon(self._interrupt_wait)
 
     def stop_reason(self, cursor: Cursor) -> BaseException | None:
         """What to raise in stream 0, now that it has stopped."""
@@ -251,8 +271,13 @@ class Run:
         if cancelled or self.halted:
             cursor.stop()
 
-    def _interrupt_host(self) -> None:
-        if self.helper and self._in_host_await and not self.was_halted:
+    def _begin_interruptible_wait(self) -> None:
+        self._interruptible = True
+        if self.helper and self.halted:
+            self.helper.call_soon(self._interrupt_wait)
+
+    def _interrupt_wait(self) -> None:
+        if self.helper and self._interruptible and not self.was_halted:
             self.was_halted = True
             self.helper.interrupt()
 
@@ -287,7 +312,7 @@ class Run:
         except BaseException as error:
             cursor.fail(error)
         finally:
-            self._in_host_await = False
+            self._interruptible = False
             if self.helper and self.was_halted:
                 self.helper.relent()
 
@@ -309,9 +334,7 @@ class Run:
             cursor.error = stop
             raise tracebacks.StopIterationError from None
         if task.awaits:
-            self._in_host_await = True
-            if self.helper and self.halted:
-                self.helper.call_soon(self._interrupt_host)
+            self._begin_interruptible_wait()
             result = await hosts.resume(hosts.awaited(result), cursor.context)
         if task.outputs:
             results = [result] if len(task.outputs) == 1 else result

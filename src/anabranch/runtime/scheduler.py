@@ -1,10 +1,11 @@
 """Shares worker threads, and the interpreter, between bursts."""
 
+import queue
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -85,7 +86,8 @@ class Scheduler:
         self._compiles: Counter[object] = Counter()
         self._held: FairQueue[Job] = FairQueue()
         self._watcher: threading.Thread | None = None
-        self._watching = threading.Event()
+        self._watching = False
+        self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @property
     def queued(self) -> int:
@@ -147,7 +149,7 @@ class Scheduler:
     def close(self) -> None:
         """Have each thread end once it is idle. Takes no lock, so a finaliser may call it."""
         self._closed = True
-        self._watching.set()
+        self._alarm.put(None)
         while True:
             try:
                 self._idle.pop().signal.release()
@@ -180,25 +182,38 @@ class Scheduler:
             cursor = job.cursor
             if self._compiles and cursor.frame is None and self._compiles[cursor.run.family] > 1:
                 _push(self._held, job)
-            else:
-                self._start(job)
+            elif not self._start(job):
+                break
         self._count_busy()
-        if (self._ready.waiting or self._line.waiting) and not self._watching.is_set():
-            self._watching.set()
-            self._watcher = self._watcher or start_daemon("anabranch watcher", self._watch)
+        if (self._ready.waiting or self._line.waiting) and not self._watching:
+            with suppress(RuntimeError):
+                self._watcher = self._watcher or start_daemon("anabranch watcher", self._watch)
+                self._watching = True
+                self._alarm.put(None)
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: Job) -> bool:
+        """If no thread is to be had, the job waits for one of those that there are."""
+        job.worker = job.worker or (self._idle.pop() if self._idle else self._new_worker())
         if job.worker is None:
-            try:
-                job.worker = self._idle.pop()
-            except IndexError:
-                job.worker = _Worker(self._work)
-                self.threads = {t for t in self.threads if t.is_alive()} | {job.worker.thread}
+            _push(self._ready, job)
+            return False
         self.running.add(job)
         self.bursts += 1
         job.began, job.small_kernels, job.overdrawn = perf_counter(), False, False
         job.worker.job = job
         job.worker.signal.release()
+        return True
+
+    def _new_worker(self) -> _Worker | None:
+        alive = {thread for thread in self.threads if thread.is_alive()}
+        try:
+            worker = _Worker(self._work)
+        except RuntimeError:
+            if alive:
+                return None
+            raise
+        self.threads = alive | {worker.thread}
+        return worker
 
     def _vacate(self, job: Job) -> None:
         self.running.discard(job)
@@ -269,11 +284,13 @@ class Scheduler:
     def _watch(self) -> None:
         """While jobs queue, see to it that no running burst keeps them there by being slow."""
         seen, since = self.bursts, perf_counter()
-        while self._watching.wait():
+        while True:
+            if not self._watching:
+                self._alarm.get()
             time.sleep(_WATCH_EVERY)
             with self._lock:
                 if not self.queued:
-                    self._watching.clear()
+                    self._watching = False
                     if self._closed:
                         self._watcher = None
                         return
@@ -301,5 +318,5 @@ class Scheduler:
         self._fill()
 
 
-def _push(queue: FairQueue[Job], job: Job) -> None:
-    queue.push(job, job.cursor.run.priority, long=job.slices >= _SHORT_SLICES)
+def _push(line: FairQueue[Job], job: Job) -> None:
+    line.push(job, job.cursor.run.priority, long=job.slices >= _SHORT_SLICES)

@@ -32,7 +32,7 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
         items = [snapshot(item, copies) for item in value]
         if all(new is old for new, old in zip(items, value, strict=True)):
             return value
-        return tuple.__new__(type(value), items) if hasattr(value, "_fields") else tuple(items)
+        return _same_kind_of_tuple(value, items, copies)
     is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
     if not (is_record or isinstance(value, list | deque | dict)):
         return value
@@ -48,4 +48,11 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
     else:
         twin.clear()
         twin.extend(snapshot(item, copies) for item in value)
+    return twin
+
+
+def _same_kind_of_tuple(value: Any, items: list[Any], copies: dict[int, Any]) -> Any:
+    twin = tuple.__new__(type(value), items)
+    for name, item in getattr(value, "__dict__", {}).items():
+        vars(twin)[name] = snapshot(item, copies)
     return twin
