@@ -139,6 +139,22 @@ def test_recursion_is_exact_and_bounded(processors):
         function.run_sync(1_000_000)
 
 
+def tribonacci(n, divisor):
+    if n < 3:
+        return 1 // divisor
+    return tribonacci(n - 1, divisor) + tribonacci(n - 2, divisor) + tribonacci(n - 3, divisor)
+
+
+async def test_recursion_outlasts_many_ticks_and_reports_each_call(processors):
+    function = ab.jit(tribonacci).options(processors=processors)
+    assert await function(18, 1) == tribonacci(18, 1)
+    with pytest.raises(ZeroDivisionError) as ours:
+        await function(30, 0)
+    with pytest.raises(ZeroDivisionError) as pythons:
+        tribonacci(30, 0)
+    assert lines_of(ours.value) == lines_of(pythons.value)
+
+
 def test_awaiting_outside_a_loop_points_to_run_sync():
     with pytest.raises(ab.Error, match="run_sync"):
         call(int).send(None)

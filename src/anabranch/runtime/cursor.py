@@ -2,7 +2,7 @@
 
 import contextvars
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from anabranch import gil
