@@ -409,8 +409,15 @@ def interrupt(x):
         time.sleep(0.001)
     os.kill(os.getpid(), signal.SIGINT)
 
+async def on_asyncio(f, x):
+    # asyncio misses a signal that comes just before its select, until something else wakes it.
+    def beat():
+        asyncio.get_running_loop().call_later(0.05, beat)
+    beat()
+    await f(x)
+
 ways = [lambda f, x: waits.run_sync(x), lambda f, x: f.run_sync(x), trio.run]
-for way in [*ways, lambda f, x: asyncio.run(f(x))]:
+for way in [*ways, lambda f, x: asyncio.run(on_asyncio(f, x))]:
     for processors in ["native", "numpy"], ["numpy"]:
         x = np.zeros(4)
         threading.Thread(target=interrupt, args=[x]).start()

@@ -68,19 +68,21 @@ async def test_a_generator_is_read_to_its_end(loop, read_ahead):
 @on_both_loops
 async def test_the_readers_deadline_keeps_the_last_iterate(loop, read_ahead, processors):
     @ab.jit
-    def stalls(log):
+    def stalls(expire, log):
         try:
             yield 1
+            expire()
             while True:
                 pass
         finally:
             log.append("finally")
 
-    last, log = None, []
+    last, log, read = None, [], threading.Event()
+    expire = opaque(lambda: read.wait(HANG) and scope.cancel())
     generator = stalls.options(read_ahead=read_ahead, processors=processors)
-    async with loop.scope() as scope, generator.iterate(log) as values:
+    async with loop.scope() as scope, generator.iterate(expire, log) as values:
         async for last in values:
-            threading.Timer(0.01, scope.cancel).start()
+            read.set()
     assert (scope.caught, last, log) == (True, 1, ["finally"])
 
 

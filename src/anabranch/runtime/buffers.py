@@ -57,6 +57,7 @@ class BufferPool:
         while arrays:
             if (
                 is_unshared(arrays)
+                and arrays[-1].base is None
                 and _SMALLEST_POOLED <= arrays[-1].nbytes <= self.capacity
                 and not weakref.getweakrefcount(arrays[-1])
             ):

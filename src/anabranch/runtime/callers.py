@@ -22,6 +22,7 @@ Wake = Callable[[], None]
 Work = Callable[[], Awaitable[None]]
 #: The longest that an event loop's thread is blocked for a burst, in seconds.
 _BRIEF = 0.0001
+_SIGNAL_CHECK = 0.05
 
 
 def ignore() -> None:
@@ -321,7 +322,8 @@ class ThreadCaller(Caller):
             start(done.set)
             while not done.is_set():
                 try:
-                    done.wait()
+                    # A signal that comes just as the wait begins does not end it.
+                    done.wait(_SIGNAL_CHECK)
                 except BaseException as interrupt:
                     self.cancel = interrupt.with_traceback(None)
                     hurry()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from anabranch.native.notes import Resumed
 from anabranch.program.tasks import Call, Return
 from anabranch.runtime.frames import Frame
 from anabranch.runtime.loader import LoadedFunction
@@ -66,7 +67,7 @@ def follow_calls(cursor: "Cursor", links: Links) -> None:
                 if (link := links[position]) is None:
                     break
                 callee, pick, slot = link
-                if callee is not None and len(waiting) < room:
+                if callee is not None and len(waiting) < room and type(slots[slot]) is not Resumed:
                     waiting.append((links, slots, ~position + 1, slot))
                     links, slots, position = callee, [*pick(slots), *callee.blank], 0
                 elif callee is None and waiting:

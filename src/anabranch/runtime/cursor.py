@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from anabranch import gil
+from anabranch.native.notes import Resumed
 from anabranch.program import tasks
 from anabranch.runtime import tracebacks
 from anabranch.runtime.calls import LinkTable, follow_calls
@@ -274,6 +275,13 @@ class Cursor(Paced):
         if frame.depth >= sys.getrecursionlimit():
             raise RecursionError("maximum recursion depth exceeded")
         program = self.run.program
+        if type(resumed := self.get(task.output)) is Resumed:
+            self.set(task.output, None)
+            for slots, position in resumed:
+                self.frame.resume = self.position % self._bypass
+                self.frame, self.position = Frame(frame.function, (), self.frame), position
+                self.frame.slots = slots
+            return None
         # A subclass is to see every task.
         if type(self) is Cursor and not self.stopping:
             self._links = self._links or LinkTable(program.functions)
