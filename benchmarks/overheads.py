@@ -118,7 +118,7 @@ async def python_rows(rounds, calls):
         awaited(partial(on_numpy, X, trips)),
         timed(partial(eight_kernels, X, trips)),
         timed(partial(ab.jit(one_kernel).run_sync, X), calls),
-        timed(partial(ab.jit(fibonacci).run_sync, 18)),
+        timed(partial(ab.jit(fibonacci, processors=["numpy"]).run_sync, 18)),
         timed(partial(fibonacci, 18)),
     )
     per_task = (tasks - kernels) / (8 * trips)
@@ -128,7 +128,7 @@ async def python_rows(rounds, calls):
         ("a NumPy task beyond its kernel / budget", f"{per_task * 1e6:.3f} µs", "0.15 µs",
          per_task / 0.15e-6, 1.0),
         ratio("run_sync of one kernel / budget", run_sync, 15e-6, 1.0),
-        ratio("nothing but recursion / Python", frames, python_frames, None, "ms"),
+        ratio("only recursion, NumPy processor / Python", frames, python_frames, None, "ms"),
     ]  # fmt: skip
 
 
