@@ -55,6 +55,9 @@ def test_the_number_of_workers_changes_nothing():
         ("a[:k]", "v @ b", (9, 300)),
         ("b[:, :k]", "a @ v", (9, 300)),
         ("a[:, :k]", "v.sum(axis=0)", (300, 9)),
+        ("a.reshape(2, 3, 2, 300).transpose(0, 2, 1, 3)", "v @ b", (12, 300)),
+        ("a.reshape(4, 3, 300)[:, :k]", "v @ b[:, 0]", (12, 300)),
+        ("np.lib.stride_tricks.sliding_window_view(a[0], 40).T", "v @ a[1, 39:]", (2, 300)),
     ],
 )
 def test_fusing_changes_nothing(inner, outer, shape):
