@@ -66,7 +66,7 @@ def no_collector():
 
 @pytest.mark.parametrize("ending", ["return", "error", "cancel"])
 @on_both_loops
-async def test_no_cycle_keeps_a_runs_arrays_alive(loop, ending, no_collector):
+async def test_no_cycle_keeps_a_runs_arrays_alive(loop, ending, processors, no_collector):
     @ab.jit
     def holds(x, watch, end):
         y = x + 1
@@ -76,7 +76,7 @@ async def test_no_cycle_keeps_a_runs_arrays_alive(loop, ending, no_collector):
 
     seen, x = [], np.ones(3)
     seen.append(weakref.ref(x))
-    holds = holds.options(processors=["numpy"])
+    holds = holds.options(processors=processors)
     async with loop.scope() as scope:
         end = {"return": int, "error": {}.popitem, "cancel": scope.cancel}[ending]
         try:
