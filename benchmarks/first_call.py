@@ -1,5 +1,6 @@
 """The time and memory of a program's first call, in a new process with nothing cached."""
 
+import compileall
 import json
 import os
 import pickle
@@ -11,11 +12,14 @@ from pathlib import Path
 
 import trio
 
+import anabranch
 from benchmarks.contenders import CONTENDERS
 
 
 def measure(contender, function, arguments):
     """Seconds taken, and bytes by which the peak resident size rose (None if unknown)."""
+    # As pip leaves every package, though not an editable one.
+    compileall.compile_dir(Path(anabranch.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         # The inputs come ready made, or the temporaries of making them would set the peak.
         job = Path(folder, "job.pickle")

@@ -40,7 +40,7 @@ def imported_modules(path):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", RESTS_ON)
+@pytest.mark.parametrize("layer", sorted(RESTS_ON))
 def test_a_layer_imports_only_what_is_beneath_it(layer):
     files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
     allowed = [["anabranch", name] for name in beneath(layer) | {layer}]

@@ -58,6 +58,12 @@ TABLE = {
         """np.add.at(v, at + 9 * n, x); v  np.einsum("ij,i->j", m, v)  np.einsum("ij,j->k", m, v)
         np.searchsorted(m, x)  np.add.at(k, at, t); k""",
     ),
+    "complex": (
+        """complex(x, n)  complex(x, n) * (x + 2j) - 1j  abs(complex(x, n) ** 2 + x)  -complex(0, x)
+        (complex(n, x) * n).imag  complex(x, 0) * -1  complex(x, 1e200) * complex(1e200, x)
+        complex(x, n) / (1 + 1j)  complex(x, n) * v[0]  (complex(x, n) * v).real""",
+        """complex(x, n) < 1  complex(x, none)  abs(complex(1.7e308 + n, 1.7e308))  complex(x, n) // 2""",
+    ),
     "setitem fill_in_place": (
         """v[n] = x; v.copy()  m[n, -1] = n; m.copy()  m[n] = v; m.copy()  m[:, n] = x; m.copy()
         k[n] = x; k.copy()  m[1:] = v; m.copy()  v[1:] = v[:-1]; v.copy()
@@ -174,7 +180,7 @@ TABLE = {
 }
 #: Rules that other files check, or that no source names.
 ELSEWHERE = """ufunc operator in_place math classify reduce spread norm cumsum check_bound expect
-    worth_forking type_of shadows"""
+    worth_forking type_of shadows cell"""
 GLOBALS = {"WEIGHTS": np.array([0.5]), "SETTINGS": SimpleNamespace(gain=3, table={"a": 1.5})}
 
 

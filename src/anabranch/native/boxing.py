@@ -7,7 +7,7 @@ from anabranch.native import capi, structs
 from anabranch.native.crossing import GUARDED_FLAGS
 from anabranch.native.exits import array_words, scalar_words
 from anabranch.native.feedback import Hint
-from anabranch.native.ir import I32, I64, WORD, Int, Val
+from anabranch.native.ir import F64, I32, I64, WORD, Int, Val
 from anabranch.native.segment import Segment
 from anabranch.native.structs import Record
 from anabranch.native.values import (
@@ -126,6 +126,9 @@ def _unbox(code: Segment, thing: Val, hint: Hint, record: Int | None) -> Value:
         code.check(_has_type(code, thing, kind))
     if kind is type(None):
         return NONE
+    if kind is complex:
+        pair = (fn.load(thing, capi.PAYLOAD + WORD * n, F64) for n in range(2))
+        return Group(complex, tuple(Scalar(F64, part, True) for part in pair))
     if hint.items is not None:
         code.check(fn.load(thing, capi.LENGTH).eq(len(hint.items)))
         items = (fn.load(thing, capi.TUPLE_ITEMS + WORD * n) for n in range(len(hint.items)))

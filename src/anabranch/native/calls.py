@@ -5,11 +5,11 @@ An object is held by a record, as an array is, so that it can be let go of witho
 
 from anabranch.native import capi
 from anabranch.native.ir import I32, I64, WORD, Fn, Module
-from anabranch.native.structs import BORROWED, Context, Record
+from anabranch.native.structs import BORROWED, Context, Plan, Record
 
 
 def write_routines(module: Module) -> None:
-    for write in (_adopt, _escape, _tuple, _call, _next, _lock):
+    for write in (_adopt, _escape, _tuple, _call, _next, _lock, _box_frame):
         write(module)
 
 
@@ -99,6 +99,27 @@ def _lock(module: Module) -> None:
     capi.call(fn, "PyErr_Clear", None)
     context.lock = fn.select(answer.eq(capi.address_of(fn, "True", True)), lock, 0)
     fn.finish(context.lock, "ab_lock")
+
+
+def _box_frame(module: Module) -> None:
+    """Add an exit's results to a list, held by a record."""
+    fn = Fn(module, 4, I64)
+    context, record, number, words = fn.parameters
+    fn.call("ab_prepare", None, context)
+    holder = fn.var(record)
+    with fn.when(Record(fn, record).array.eq(capi.address_of(fn, "None", None))):
+        made = fn.call("ab_adopt", I64, context, capi.call(fn, "PyList_New", I64, 0))
+        holder.value = fn.select(made.eq(0), record, made)
+    table = fn.load(Plan(fn, Context(fn, context).plan).exits, WORD * number)
+    results = fn.call("ab_box_all", I64, number, table, words)
+    with fn.when(results.eq(0), rarely=True):
+        fn.call("ab_report", None, context)
+    with fn.when(
+        Record(fn, holder.value).array.ne(capi.address_of(fn, "None", None)) & results.ne(0)
+    ):
+        capi.call(fn, "PyList_Append", I32, Record(fn, holder.value).array, results)
+    capi.call(fn, "Py_DecRef", None, results)
+    fn.finish(holder.value, "ab_box_frame")
 
 
 _ACQUIRE = "acquire"

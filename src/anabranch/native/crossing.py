@@ -92,6 +92,7 @@ def _read_inputs(module: Module) -> None:
             _miss_if(fn, fn.call("ab_read_array", I64, thing, *places, where).eq(0))
         with fn.when(kind.ne(structs.ARRAY)):
             seen = fn.select(kind.eq(structs.SAME_OBJECT), thing, fn.load(thing, capi.TYPE))
+            seen = fn.select(kind.eq(structs.ANY_OBJECT), 0, seen)
             expected, word = fn.load(_take(fn, row)), _take(fn, out)
             number = fn.var(0)
             with fn.when(seen.eq(capi.address_of(fn, "int", int))):

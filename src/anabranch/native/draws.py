@@ -1,13 +1,15 @@
 """Single random numbers, from the very C functions that `np.random.Generator` itself calls."""
 
 import ctypes
+import inspect
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from anabranch.native.inputs import is_random
 from anabranch.native.ir import F64, I64, U8
 from anabranch.native.machine import name_address
 from anabranch.native.rules import scalars
@@ -36,11 +38,13 @@ def _function(name: str) -> str | None:
 
 
 def draw(code: Segment, callee: Value, operands: Sequence[Value]) -> Scalar:
-    if not isinstance(callee, Entry) or type(callee.sample) is not _method_type():
+    if not isinstance(callee, Entry) or (
+        not inspect.ismethod(callee.sample) and not inspect.isbuiltin(callee.sample)
+    ):
         raise Decline("no generated kernel")
-    method = cast(Any, callee.sample)
+    method: Any = callee.sample
     name, defaults = _METHODS.get(getattr(method, "__name__", ""), ("", ()))
-    is_draw = name and type(method.__self__) is np.random.Generator
+    is_draw = name and is_random(type(method.__self__)) and hasattr(method.__self__, "integers")
     if not (is_draw and len(operands) <= len(defaults) and (function := _function(name))):
         raise Decline("no generated kernel")
     fn, inputs, owner = code.fn, code.inputs, f"{callee.path}.__self__"
@@ -72,8 +76,3 @@ def draw(code: Segment, callee: Value, operands: Sequence[Value]) -> Scalar:
         return Scalar(F64, fn.call(function, F64, scalars.scalar(state).value, *arguments), True)
     fn.call(function, None, scalars.scalar(state).value, *arguments)
     return Scalar(I64, fn.load(code.spill))
-
-
-@cache
-def _method_type() -> type:
-    return type(np.random.default_rng(0).random)

@@ -31,8 +31,10 @@ def resume_iterator(source: Any, index: int) -> Any:
 @dataclass
 class Exit:
     position: int
-    #: "bail" after a failed check, "poll", "raise", "decline" at a task for Python, or "leave".
+    #: "bail" after a failed check, "decline" at a task for Python, "call" for a frame that waits
+    #: for another, "poll", "raise" or "leave".
     why: str
+    unchanged: list[int] = field(default_factory=list)
     #: Slots whose values died in native code.
     cleared: list[str] = field(default_factory=list)
     table: list[int] = field(default_factory=lambda: [0])
@@ -48,15 +50,17 @@ class ExitWriter:
 
     def write(self, slots: Slots, numbers: dict[str, int]) -> None:
         for slot, value in slots.items():
-            if not (isinstance(value, Entry) and value.slot == numbers[slot]):
+            if isinstance(value, Entry) and value.slot == numbers[slot]:
+                self.exit.unchanged.append(value.slot)
+            else:
                 self.exit.writes[numbers[slot]] = self._expression(value)
 
     def _expression(self, value: Value) -> str:
         match value:
-            case Entry():
+            case Entry() if value.path not in self.inputs.hoisted:
                 return value.path
             case Items():
-                return value.entry.path
+                return self._expression(value.entry)
             case Const():
                 return self.inputs.bind(value.value)
             case Cursor():
@@ -72,16 +76,22 @@ class ExitWriter:
             case Scalar(weak=True) if value.is_constant:
                 return self.inputs.bind(value.value)
         if value not in self._boxed:
-            assert isinstance(value, Scalar | Array | Boxed)
+            assert isinstance(value, Scalar | Array | Boxed | Entry)
             self._spill(value)
             self.exit.table[0] += 1
             self._boxed[value] = f"r[{self.exit.table[0]}]"
         return self._boxed[value]
 
-    def _spill(self, value: Scalar | Array | Boxed) -> None:
+    def _spill(self, value: Scalar | Array | Boxed | Entry) -> None:
         fn = self.fn
-        if isinstance(value, Boxed):
-            row, words = [structs.SAME_OBJECT, 0, 0, 0, 0], [1, Record(fn, value.record).array]
+        if isinstance(value, Boxed | Entry):
+            # An attribute may have been rebound since it was read.
+            thing = (
+                Record(fn, value.record).array
+                if isinstance(value, Boxed)
+                else self.inputs.address(value)
+            )
+            row, words = [structs.SAME_OBJECT, 0, 0, 0, 0], [1, thing]
         elif isinstance(value, Scalar):
             kind, words = scalar_words(fn, value)
             row = [kind, id(value.dtype), 0, 0, 0]

@@ -11,7 +11,9 @@ from anabranch.native import gates as policy
 from anabranch.native.exits import Exit
 from anabranch.native.inputs import Extents
 from anabranch.native.notes import Note
-from anabranch.native.region import Region, Request, rehearse
+from anabranch.native.recursion import RecursiveRegion
+from anabranch.native.region import Region
+from anabranch.native.request import Request
 from anabranch.native.variant import Variant, errors_are_quiet
 from anabranch.program.tasks import Free, Kernel
 
@@ -87,7 +89,8 @@ class Gate:
             self.single,
             gates.probe,
         )
-        region = rehearse(request)
+        recurses = gates.survey.calls_itself and not (self.single or gates.probe)
+        region = (RecursiveRegion if recurses else Region).rehearse(request)
         gates.notes.update((at, note) for at, note in region.notes.items() if not note.native)
         stuck = not any(note.native for note in region.notes.values()) and not region.has_loop
         if not stuck and self._pays(region):
@@ -144,7 +147,7 @@ class Gate:
             return position + 2 * gates.bypass
         if exit.why == "decline" and gates.rounds(position) and position != self.position:
             return position
-        if exit.why in ("bail", "decline", "raise"):
+        if exit.why in ("bail", "decline", "raise", "call"):
             return position + gates.bypass
         return position
 

@@ -16,7 +16,7 @@ from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
 if TYPE_CHECKING:
-    from anabranch.native.region import Probe
+    from anabranch.native.request import Probe
 
 Step = Callable[[list[Any], Any], int]
 
@@ -45,9 +45,11 @@ class Gates:
         self._closed: set[int] = set()
         self._gates: dict[int, Any] = {}
         in_loops = {at for header, last in stream.flow.loops.items() for at in range(header, last)}
+        in_loops.update(range(len(stream.tasks)) if self.survey.calls_itself else ())
         kernels = (at for at in in_loops if isinstance(stream.tasks[at], Kernel))
         self.feedback = Feedback(kernels, self._promote)
         self.positions = {*stream.flow.loops, *filter(self.rounds, range(len(stream.tasks)))}
+        self.positions.update([0] * self.survey.calls_itself)
         for position in range(len(stream.tasks)):
             if position == 0 or not self._may_be_native(position - 1):
                 self.positions.update(self._start_after(position))
@@ -93,12 +95,13 @@ class Gates:
     def _promote(self, position: int) -> None:
         """Python has run a task so often that its loops are to be compiled round it."""
         flow = self.stream.flow
-        header = flow.loops_around(position)[0]
+        header = 0 if self.survey.calls_itself else flow.loops_around(position)[0]
+        last = flow.end if self.survey.calls_itself else flow.loops[header]
         for code, gate in list(self._gates.items()):
-            if header <= code <= flow.loops[header]:
+            if header <= code <= last:
                 gate.start_afresh()
                 self.steps.pop(code, None)
-        reopened = {at for at in self._closed if header <= at <= flow.loops[header]}
+        reopened = {at for at in self._closed if header <= at <= last}
         self._closed -= reopened
         self.positions |= reopened
         self._moved(None)

@@ -6,7 +6,7 @@ user's code and so cannot undo what the region has assumed.
 
 import inspect
 import types
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from anabranch.native import boxing
 from anabranch.native.feedback import Hint
-from anabranch.native.inputs import DICT_ITEMS
+from anabranch.native.inputs import ANYTHING, DICT_ITEMS, is_random
 from anabranch.native.ir import I64, Int
 from anabranch.native.segment import Segment
 from anabranch.native.values import (
@@ -24,6 +24,7 @@ from anabranch.native.values import (
     Decline,
     Entry,
     Group,
+    Items,
     Scalar,
     Value,
     parts,
@@ -32,7 +33,7 @@ from anabranch.native.values import (
 )
 from anabranch.ops import OPS, Effect, Op
 
-_MAPPINGS = (dict, OrderedDict)
+_MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
 CONTAINERS = frozenset({list, tuple, set, frozenset, deque, str, bytes, range, *_MAPPINGS})
 _VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
 _ITERABLES: list[Any] = [*_VIEWS, [], (), set(), deque(), "", "\xe9", range(0)]
@@ -41,14 +42,26 @@ _PLAIN = (
     CONTAINERS
     | _ITERATORS
     | {*map(type, _VIEWS), type(iter(np.empty(0))), type(None), type(...), slice, type}
-    | {int, complex, np.complex64, np.complex128, np.float16, np.ndarray, np.random.Generator}
+    | {int, complex, np.complex64, np.complex128, np.float16, np.ndarray}
 )
 _TAME_MODULES = {"_heapq", "_bisect", "math", "cmath"}
-_TAME_RECEIVERS = (np.random.Generator, np.random.RandomState)
 #: These keep their later operands, or give them back, without looking into them.
 _STORING = {"make_list", "setitem", "setattr", ".append", ".appendleft", ".insert"}
 #: Opaque in general, but not on plain containers.
 _CONSUMERS = {"tuple", "list", "set", "sum", "min", "max", "any", "all", "sorted", "loop_iter"}
+#: These compare a container's items, whose methods may be the user's after all.
+_COMPARING = {
+    "call",
+    "sorted",
+    "min",
+    "max",
+    "sum",
+    "contains",
+    ".sort",
+    ".index",
+    ".count",
+    ".remove",
+}
 #: In the nanoseconds that pace ticks. A call on containers is brief as a rule, but need not be.
 _BRIEF_CALL, _ANY_CALL = 40_000, 1 << 40
 
@@ -59,6 +72,8 @@ def kind_of(value: Value) -> type | None:
             return type(value.sample)
         case Const():
             return type(value.value)
+        case Group(kind=kind) if kind is complex:
+            return complex
         case Boxed() if value.checked:
             return value.hint.kind
     return None
@@ -90,7 +105,7 @@ def _sample(value: Value) -> Any:
 def _is_tame_function(code: Segment, callee: Value) -> bool:
     function = _sample(callee) if isinstance(callee, Entry | Const) else None
     receiver = type(getattr(function, "__self__", None)) if inspect.isroutine(function) else None
-    if receiver in _TAME_RECEIVERS:
+    if is_random(receiver):
         if isinstance(callee, Entry):
             code.inputs.guard(f"type({callee.path}.__self__) is {code.inputs.bind(receiver)}")
         return True
@@ -121,7 +136,7 @@ def is_tame(code: Segment, op: Op, operands: Sequence[Value]) -> bool:
         return False
     if op.name in ("getattr", "setattr"):
         return len(operands) == 2 + (op.name == "setattr") and _is_plain_attribute(*operands[:2])
-    if op.name == "shadows":
+    if op.rule in ("shadows", "cell"):
         return kind_of(operands[0]) is not None
     if op.name in ("call", "call_dynamic"):
         return _is_tame_function(code, operands[0]) and all(map(_is_plain, operands[1:]))
@@ -144,8 +159,17 @@ def call_in_place(
     fn, inputs = code.fn, code.inputs
     if op.name == "setattr":
         inputs.volatile.add(static(operands[1]))
-    elif op.effect is Effect.WRITES and kind_of(operands[0]) in _MAPPINGS:
-        inputs.volatile.add(DICT_ITEMS)
+    writes = op.effect is Effect.WRITES or op.name == "setattr"
+    if writes and kind_of(operands[0]) in (*_MAPPINGS, types.ModuleType):
+        # A module's attributes are globals, and a dict may be an object's `__dict__`.
+        keys = [each.value for each in operands[1:2] if isinstance(each, Const)]
+        inputs.volatile.update([DICT_ITEMS, *(key for key in keys if type(key) is str)])
+    if op.name in _COMPARING and any(
+        kind_of(each) in (list, deque) or isinstance(each, Items) for each in operands
+    ):
+        inputs.volatile.add(ANYTHING)
+    if op.name == "getitem" and kind_of(operands[0]) is defaultdict:
+        inputs.volatile.add(ANYTHING)
     code.flush()
     fn.call("ab_prepare", None, code.context)
     if op.rule == "advance":

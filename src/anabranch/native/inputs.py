@@ -17,6 +17,7 @@ from anabranch.native.ir import WORD, Fn, Val
 from anabranch.native.structs import Context, Plan, Record
 from anabranch.native.values import (
     DTYPES,
+    FIELDS,
     PYTHON_DTYPES,
     Array,
     Const,
@@ -37,7 +38,8 @@ _ITERATORS = {type(iter(np.empty(0))), type(iter(range(0))), type(iter([]))}
 _LARGEST_CONSTANT_EXTENT = 1024
 _LONGEST_TUPLE = 16
 _MOST_AXES = 8
-DICT_ITEMS = "[]"
+_GENERATORS = {("numpy.random._generator", "Generator"), ("numpy.random.mtrand", "RandomState")}
+DICT_ITEMS, ANYTHING = "[]", "*"
 
 
 class Extents:
@@ -58,9 +60,19 @@ def iterator_state(iterator: Any) -> tuple[Any, int]:
     return source, (index and index[0]) or 0
 
 
+def is_random(kind: type | None) -> bool:
+    """Whether it is one of NumPy's generators, without importing them to find out."""
+    return kind is not None and (kind.__module__, kind.__name__) in _GENERATORS
+
+
 def holds_numbers(items: Any) -> bool:
     """A guess, from the first item."""
     return any(type(item) in PYTHON_DTYPES or type(item) in DTYPES for item in items[:1])
+
+
+def _order(array: Any) -> tuple[int, ...]:
+    axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return tuple(map(axes.index, range(array.ndim)))
 
 
 def _layout(array: Any) -> int:
@@ -122,7 +134,7 @@ class Inputs:
     def address(self, entry: Entry) -> Val:
         if entry.path not in self._addresses:
             with self._in_prologue():
-                word = self._expect(entry, structs.SAME_TYPE, type(entry.sample))
+                word = self._read(entry, structs.ANY_OBJECT, 0)
                 self._addresses[entry.path] = self.fn.load(word)
         return self._addresses[entry.path]
 
@@ -135,10 +147,18 @@ class Inputs:
         return self.fn.load(plan.constants, WORD * number)
 
     def hoist(self, path: str, sample: Any, changed_by: str = DICT_ITEMS) -> Entry:
-        if changed_by in self.volatile:
+        if changed_by in self.volatile or ANYTHING in self.volatile:
             raise Decline("a value that the loop may change")
         self.hoisted.add(path)
-        return self.entry(path, sample)
+        for earlier in self._entries if type(sample) is types.FunctionType else ():
+            if earlier.sample is sample and earlier.path != path:
+                # A closure that calls itself would otherwise get a longer path at each depth.
+                self.guard(f"{path} is {earlier.path}")
+                self.address(self.entry(path, sample))
+                return earlier
+        entry = self.entry(path, sample)
+        self.address(entry)
+        return entry
 
     def attribute(self, owner: Value, name: str) -> Entry:
         """An attribute that is plain data, so that reading it early changes nothing."""
@@ -153,14 +173,14 @@ class Inputs:
         plain_lookup = isinstance(type(thing).__getattribute__, types.WrapperDescriptorType)
         is_field = type(found).__name__ in ("member_descriptor", "_tuplegetter")
         is_data = found is not UNBOUND and not hasattr(type(found), "__get__")
-        if (
-            type(thing).__name__ == "Generator"
-            and type(thing) is np.random.Generator
-            and found is not UNBOUND
-        ):
+        if is_random(type(thing)) and inspect.isroutine(found):
             return self.entry(f"getattr({path}, {self.bind(name)})", getattr(thing, name))
         if not (plain_lookup and (is_field or is_data or type(thing) is types.CellType)):
             raise Decline("a method, a property or a missing attribute")
+        on_class = inspect.getattr_static(type(thing), name, None)
+        if is_data and (hasattr(type(thing), "__getattr__") or hasattr(type(on_class), "__get__")):
+            # Another instance may not have it yet, and asking would compute it too early.
+            self.guard(f"{self.bind(name)} in {path}.__dict__")
         try:
             sample = getattr(thing, name)
         except (AttributeError, ValueError):
@@ -182,8 +202,8 @@ class Inputs:
         """Add a row to the table. Gives the address of its words."""
         where = entry.slot
         if where is None:
-            where = ~(structs.FIRST_EXTRA + len(self.extras))
-            self.extras.append(entry.path)
+            self.extras += [] if entry.path in self.extras else [entry.path]
+            where = ~(structs.FIRST_EXTRA + self.extras.index(entry.path))
         self.rows += (where, kind, *row)
         self.count += 1
         self.words += words
@@ -207,7 +227,7 @@ class Inputs:
             self._expect(entry, structs.SAME_OBJECT, thing)
             return Const(thing)
         if kind is list:
-            return Items(entry, self.address(entry))
+            return Items(entry, self.fn.load(self._expect(entry, structs.SAME_TYPE, list)))
         if kind is int:
             self._expect(entry, structs.SAME_TYPE, int)
             return entry
@@ -218,11 +238,12 @@ class Inputs:
             )
             if len(thing) <= _LONGEST_TUPLE and path.count("[") < 6:
                 items = [self.entry(f"{path}[{n}]", item) for n, item in enumerate(thing)]
+                for item in items if path in self.hoisted else ():
+                    self.hoisted.add(item.path)
+                    self.address(item)
                 return Group(tuple, tuple(map(self.load, items)), entry)
-        if kind in (slice, range):
-            items = [
-                self.entry(f"{path}.{n}", getattr(thing, n)) for n in ("start", "stop", "step")
-            ]
+        if kind in FIELDS:
+            items = [self.entry(f"{path}.{n}", getattr(thing, n)) for n in FIELDS[kind]]
             return Group(kind, tuple(map(self.load, items)))
         return entry
 
@@ -281,6 +302,10 @@ class Inputs:
             result.explicit_strides = tuple(strides)
         if flags & capi.F_CONTIGUOUS or not layout & ORDERED:
             result.order = tuple(reversed(range(rank)))
+        if result.order and rank > 2 and not flags & capi.F_CONTIGUOUS:
+            result.order = _order(array)
+            self.guard(f"type({entry.path}) is {self.bind(np.ndarray)}")
+            self.guard(f"{self.bind(_order)}({entry.path}) == {result.order}")
         return result
 
 

@@ -382,6 +382,11 @@ class Fn:
         weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if likely else ""
         self.line(f"br {self.value(condition, BOOL)}, label %{yes}, label %{no}{weights}")
 
+    def switch(self, index: Val, targets: Sequence[str]) -> None:
+        """Any index that is out of range goes to the last target."""
+        cases = " ".join(f"i64 {n}, label %{block}" for n, block in enumerate(targets[:-1]))
+        self.line(f"switch {index}, label %{targets[-1]} [{cases}]")
+
     def give(self, result: Any = None) -> None:
         """Return. What is written next is never reached."""
         self.line("ret void" if self.returns is None else f"ret {self.value(result, self.returns)}")

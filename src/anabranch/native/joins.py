@@ -79,6 +79,28 @@ def leaves(value: Value) -> list[Leaf]:
     return found
 
 
+def choose(
+    fn: Fn, condition: Val, arms: list[dict[str, Any]], load: Callable[[Value], Value], exact: bool
+) -> Slots | None:
+    """The second arm's slots if the condition holds, else the first's; if only numbers differ."""
+    if len(arms) != 2:
+        return None
+    chosen: Slots = {}
+    for slot, value in arms[0].items():
+        if value is not arms[1][slot]:
+            no, yes = load(value), load(arms[1][slot])
+            if not (isinstance(no, Scalar) and isinstance(yes, Scalar)) or outline(
+                no, exact
+            ) != outline(yes, exact):
+                return None
+            number = fn.select(condition, *(fn.value(each.value, no.dtype) for each in (yes, no)))
+            weak = no.weak if no.weak is yes.weak else fn.select(condition, yes.weak, no.weak)
+            chosen[slot] = Scalar(no.dtype, number, weak)
+        elif value is not None:
+            chosen[slot] = value
+    return chosen
+
+
 def _identical(x: Any, y: Any) -> bool:
     return x is y or (not isinstance(x, Val) and repr(x) == repr(y))
 

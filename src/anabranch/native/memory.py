@@ -184,7 +184,7 @@ def _allocate(module: Module) -> None:
         link.value = record.address + Record.offsets["next_free"]
 
     released = context.thread.ne(0)
-    spare = fn.call("ab_give_back", I64, address)
+    fn.call("ab_give_back", None, address)
     arguments = fn.scratch(WORD * 70)
     fn.store(argument(fn, context, CURSOR), arguments)
     fn.store(dtype, arguments, WORD)
@@ -199,10 +199,10 @@ def _allocate(module: Module) -> None:
         fn.give(0)
     with fn.when(released):
         fn.call("ab_let_go", None, address)
-    place = fn.var(spare)
-    with fn.when(spare.eq(0)):
-        place.value = new_record(0).address
-    record = Record(fn, place.value)
+    with fn.when(context.spare.eq(0)):
+        context.spare = new_record(0).address
+    record = Record(fn, context.spare)
+    context.spare = record.next_free
     record.array, record.data, record.capacity = array, fn.load(array, capi.ARRAY_DATA), capacity
     hand_out(record)
     fn.finish(0, "ab_allocate")
@@ -223,13 +223,12 @@ def _release(module: Module) -> None:
 
 
 def _give_back(module: Module) -> None:
-    """Let go of the dead arrays, before allocating. Gives one of their records for reuse."""
-    fn = Fn(module, 1, I64)
+    """Let go of the dead arrays, before allocating."""
+    fn = Fn(module, 1)
     context = Context(fn, fn.parameters[0])
-    spare = fn.var(0)
     fn.call("ab_prepare", None, context.address)
     with fn.when(context.dead.eq(0)):
-        fn.give(0)
+        fn.give()
     arrays = capi.call(fn, "PyList_New", I64, 0)
     with fn.loop() as only_while:
         record = Record(fn, context.dead)
@@ -242,17 +241,17 @@ def _give_back(module: Module) -> None:
         with fn.when(record.home.eq(LARGE)):
             capi.call(fn, "PyList_Append", I32, arrays, record.array)
             capi.call(fn, "Py_DecRef", None, record.array)
-            record.array, spare.value = 0, record.address
+            record.array, record.next_free, context.spare = 0, context.spare, record.address
     pair = fn.scratch(2 * WORD)
     fn.store(argument(fn, context, CURSOR), pair)
     fn.store(arrays, pair, WORD)
-    with fn.when(spare.value.ne(0)):
+    with fn.when(arrays.ne(0)):
         give = Plan(fn, context.plan).give
         capi.call(
             fn, "Py_DecRef", None, fn.call("ab_call_back", I64, context.address, give, pair, 2)
         )
     capi.call(fn, "Py_DecRef", None, arrays)
-    fn.finish(spare.value, "ab_give_back")
+    fn.finish(name="ab_give_back")
 
 
 def _clean_up(module: Module) -> None:
@@ -267,7 +266,7 @@ def _clean_up(module: Module) -> None:
         with fn.when(record.home.eq(LARGE) & record.array.ne(0)):
             record.next_free, context.dead = context.dead, record.address
         place.value = record.next_owned
-    fn.call("ab_give_back", I64, context.address)
+    fn.call("ab_give_back", None, context.address)
     with fn.loop() as only_while:
         record = Record(fn, context.owned)
         only_while(record.address.ne(0))

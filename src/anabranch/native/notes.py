@@ -1,6 +1,6 @@
-"""What specialisation found out about a task, for listings and traces."""
+"""What the native processor tells the rest of the package."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Note(NamedTuple):
@@ -8,3 +8,7 @@ class Note(NamedTuple):
 
     native: bool
     text: str
+
+
+class Resumed(list[tuple[list[Any], int]]):
+    """In a Call's output slot: the slots and positions of the frames that it has already made."""

@@ -40,8 +40,8 @@ from anabranch.native.values import (
 )
 
 Slots = dict[str, Value]
-#: Beyond this many items a product of extents might overflow, and no machine has the memory.
-_MOST_ITEMS = 2.0**44
+#: Larger shapes are left to NumPy, which says so if there is no memory for them.
+_MOST_ITEMS = 2.0**34
 _MOST_NODES = 160
 
 
@@ -80,6 +80,8 @@ class Segment:
         self.commit: Callable[[], None] = lambda: None
         self.bail: Callable[[], str] = lambda: ""
         self.exit: Callable[[str], str] = lambda why: ""
+        #: While an arm that may not be taken is written: its checks, to be made afterwards.
+        self.doubts: list[Val] | None = None
         self._aliases: dict[Val, Int] = {}
         self._checked: set[Val] = set()
         self._arguments = fn.scratch(ARGUMENT_BYTES)
@@ -107,6 +109,8 @@ class Segment:
         if not isinstance(condition, Val):
             if not condition:
                 raise Decline(otherwise)
+        elif self.doubts is not None:
+            self.doubts.append(condition)
         elif condition not in self._checked:
             self._checked.add(condition)
             passed = self.fn.new_block()
@@ -190,6 +194,11 @@ class Segment:
             else:
                 items = items * float(max(extent, 1) if extent >= 0 else _MOST_ITEMS)
         self.check(items < _MOST_ITEMS, "an impossible shape")
+
+    def check_axes(self, shape: Sequence[Int]) -> None:
+        """Axes of extent 1 are dropped, which reorders sums, so they have to be known for that."""
+        for extent in shape:
+            self.check(not isinstance(extent, Val) or extent.ne(1))
 
     @contextmanager
     def each_item(self, shape: Shape) -> Iterator[Callable[[Array], Int]]:

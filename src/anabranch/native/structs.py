@@ -72,6 +72,8 @@ class Context(Struct):
     dead: Int
     #: Small records that nothing refers to, but that still hold a Python object.
     dropped: Int
+    #: Records of large arrays that have been given back.
+    spare: Int
     #: The random generator's lock that is held, if any.
     lock: Int
 
@@ -99,6 +101,7 @@ class Plan(Struct):
 SLOTS, CURSOR, TANK, TEAM, FIRST_EXTRA = range(5)
 #: Kinds of input and output.
 SAME_OBJECT, SAME_TYPE, PYTHON_INT, PYTHON_FLOAT, PYTHON_BOOL, NUMPY_SCALAR, ARRAY = range(7)
+ANY_OBJECT = 7
 #: In place of an extent: any but 1, which would broadcast.
 ANY_EXTENT = -1
 #: Exits that every region has.

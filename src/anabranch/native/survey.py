@@ -4,8 +4,10 @@ from collections import Counter
 from functools import cached_property
 
 from anabranch.program.bound import BoundStream
-from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
+from anabranch.program.tasks import Call, Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
+_LONGEST_ARM = 10
+_CHEAP = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "lshift", "rshift"})
 _LIST_READERS = frozenset({"join", "array", "reshape", "fill", "pad", "transpose"})
 
 
@@ -17,6 +19,14 @@ class Survey:
     def rule(self, position: int) -> str | None:
         task = self.stream.tasks[position]
         return self.stream.function.code.op(task.op).rule if isinstance(task, Kernel) else None
+
+    @cached_property
+    def calls_itself(self) -> bool:
+        """Only in a function whose frames are nothing but their slots."""
+        function = self.stream.function
+        calls = (task for task in self.stream.tasks if isinstance(task, Call))
+        is_plain = len(function.streams) == 1 and not function.catches
+        return is_plain and any(call.function == function.name for call in calls)
 
     @cached_property
     def iterators(self) -> frozenset[str]:
@@ -51,6 +61,30 @@ class Survey:
             advanced = {slot for task in tasks for slot in task.reads} & self.iterators
             self._changed[header] = frozenset({s for task in tasks for s in task.writes} | advanced)
         return self._changed[header]
+
+    def short_arms(self, position: int) -> tuple[list[range], int] | None:
+        """The arms of a two-way switch and their join, if both are just a little arithmetic."""
+        tasks, flow, arms, joins = self.stream.tasks, self.stream.flow, [], set()
+        for start in flow.successors(position):
+            stop = start + 1
+            while stop < min(start + _LONGEST_ARM, len(tasks)) and self._is_cheap(stop):
+                stop += 1
+            if stop == len(tasks) or not isinstance(tasks[stop], LabelSet | LabelGoto):
+                return None
+            if start <= position or start in flow.loops or tasks[start].writes:
+                return None
+            arms.append(range(start, stop))
+            joins.add(flow.successors(stop)[0] if isinstance(tasks[stop], LabelGoto) else stop)
+        join = joins.pop()
+        return (arms, join) if len(arms) == 2 and not joins and join > position else None
+
+    def _is_cheap(self, position: int) -> bool:
+        task = self.stream.tasks[position]
+        if not isinstance(task, Kernel):
+            return isinstance(task, Free) or (isinstance(task, Identity) and not task.casts)
+        name, constants = task.op.removeprefix("i"), self.stream.function.constants
+        by_constant = name in ("floordiv", "mod") and type(constants.get(task.inputs[-1])) is int
+        return by_constant or name in _CHEAP
 
     def is_read_at_once(self, position: int) -> bool:
         """Whether the list made here only goes into a function such as `np.concatenate`."""

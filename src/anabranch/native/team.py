@@ -59,10 +59,10 @@ class Team:
         return self._array
 
     def _help(self, number: int) -> None:
-        from anabranch.native.support import routines
+        from anabranch.native.support import routine
 
-        routine = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(routines()["ab_help"])
-        routine(self._array.ctypes.data, number)
+        help_out = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(routine("ab_help"))
+        help_out(self._array.ctypes.data, number)
 
     def close(self) -> None:
         """End the helper threads."""

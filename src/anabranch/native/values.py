@@ -17,6 +17,12 @@ DTYPES = {
 }
 PYTHON_DTYPES = {bool: BOOL, int: I64, float: F64}
 PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
+#: Types that are made from a few attributes, and so can be taken apart.
+FIELDS: dict[type, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    range: ("start", "stop", "step"),
+    complex: ("real", "imag"),
+}
 Shape: TypeAlias = tuple[Int, ...]
 
 
@@ -129,7 +135,7 @@ class Entry:
 
 @dataclass(eq=False)
 class Group:
-    """A tuple, a slice, a range, or a list that no one else has seen."""
+    """A tuple, one of `FIELDS`, or a list that no one else has seen."""
 
     kind: type
     items: tuple["Value", ...]
@@ -199,10 +205,9 @@ def constant(value: Any) -> Value:
         return Scalar(value.dtype, value.item())
     if kind is tuple and len(value) <= 64:
         return Group(tuple, tuple(map(constant, value)), Const(value))
-    if kind in (slice, range):
-        return Group(
-            kind, tuple(map(constant, (value.start, value.stop, value.step))), Const(value)
-        )
+    if kind in FIELDS:
+        items = tuple(constant(getattr(value, name)) for name in FIELDS[kind])
+        return Group(kind, items, Const(value))
     return Const(value)
 
 

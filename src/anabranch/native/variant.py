@@ -1,5 +1,6 @@
 """A compiled region as a step: its plan in memory, and the few lines of Python round it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,10 @@ from anabranch.native import capi, structs
 from anabranch.native import gates as policy
 from anabranch.native.exits import Exit
 from anabranch.native.machine import MachineCode
+from anabranch.native.notes import Resumed
 from anabranch.native.region import Region
 from anabranch.native.structs import Plan
-from anabranch.native.support import routines
+from anabranch.native.support import provide, routine
 
 if TYPE_CHECKING:
     from anabranch.native.gate import Gate
@@ -64,6 +66,7 @@ class Variant:
         inputs = region.inputs
         self._exits = region.exits if native else []
         self.stops_for_python = any(exit.why == "decline" for exit in region.exits)
+        self._function = region.function
         self._numbers = region.function.slots
         self._variables = region.survey.variables
         names: dict[str, Any] = inputs.objects | {"__name__": __name__}
@@ -103,7 +106,7 @@ class Variant:
             lambda s, r, run: gate.give_up(),
             *([self._first_exit] * len(self._exits) or [lambda s, r, run: gate.python]),
         ]
-        routines()
+        provide(region.module.declarations if native else ())
         self._code = MachineCode(region.module.text(), ["region"]) if native else None
         tables = [[0], [0], *([exit.table for exit in self._exits] or [[0]])]
         self._tables = [np.array(table, np.int64) for table in tables]
@@ -125,10 +128,11 @@ class Variant:
             plan["crossing"] = 0 if gate.single or policy.EAGER else gate.crossing_cost(region)
         names.update(enter=self._builtin(plan, inputs.rows), exits=exits)
         names.update(settings=_error_settings, quiet=_quiet, ndarray=np.ndarray)
+        names.update(frames=self._frames, blank=region.function.blank)
 
     @staticmethod
     def _builtin(plan: dict[str, int], rows: list[int]) -> Any:
-        return capi.builtin(routines()["ab_enter"], np.array([*plan.values(), *rows], np.int64))
+        return capi.builtin(routine("ab_enter"), np.array([*plan.values(), *rows], np.int64))
 
     def _define(self, *sources: str) -> None:
         exec(compile("".join(sources), "<native region>", "exec"), self._names)
@@ -148,8 +152,33 @@ class Variant:
             self._gate.reopen(exit, slots)
         return code
 
+    def _frames(
+        self, slots: list[Any], boxed: list[tuple[Any, ...]] | None, cursor: Any
+    ) -> Resumed:
+        """The frames of the calls that were under way in native code, outermost first."""
+        frames = Resumed()
+        for results in reversed(boxed or ()):
+            exit, name = self._exits[results[0] - structs.LOSING - 1], f"frame{results[0]}"
+            if name not in self._names:
+                values = {number: f"s[{number}]" for number in exit.unchanged} | exit.writes
+                blank = self._function.blank
+                first = len(self._numbers) - len(blank)
+                items = (
+                    values.get(n, "None" if n < first else f"blank[{n - first}]")
+                    for n in range(len(self._numbers))
+                )
+                self._define(f"def {name}(s, r): return [{', '.join(items)}]")
+            frames.append((self._names[name](slots, results), self._gate.resume(exit)))
+            if exit.why in ("poll", "raise"):
+                cursor.tank.clear()
+        return frames
+
     def _exit_source(self, exit: Exit, name: str) -> str:
         lines = [f"def {name}(s, r, run):"]
+        if exit.why == "call":
+            output = self._numbers[self._gate.gates.stream.tasks[exit.position].writes[0]]
+            writes = exit.writes | {output: f"frames(s, {exit.writes[output]}, run)"}
+            exit = dataclasses.replace(exit, writes=writes)
         if exit.writes:
             targets = ", ".join(f"s[{number}]" for number in exit.writes)
             lines.append(f"{targets} = {', '.join(exit.writes.values())}")

@@ -48,9 +48,11 @@ both("dot", rule="matmul", rounds=True, heavy=True)
 function("outer", rule="outer")
 
 both("sum prod mean", rule="reduce", rounds=True)
-both("max min any all argmax argmin", rule="reduce")
-function("amax", rule="reduce", variant="max")
-function("amin", rule="reduce", variant="min")
+both("any all argmax argmin", rule="reduce")
+# Which of two zeros is the larger depends on the order.
+both("max min", rule="reduce", rounds=True)
+function("amax", rule="reduce", variant="max", rounds=True)
+function("amin", rule="reduce", variant="min", rounds=True)
 function("count_nonzero", rule="reduce")
 both("var std", rule="spread", rounds=True)
 function("linalg.norm", rule="norm", rounds=True)
@@ -85,7 +87,9 @@ method("fill", WRITES, rule="fill_in_place")
 attribute("T", rule="transpose")
 attribute("shape ndim size dtype", rule="describe")
 function("shape ndim size", rule="describe")
-function("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast")
+function(
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast"
+)
 
 both("searchsorted", rule="searchsorted", heavy=True)
 both("argsort argpartition cumprod repeat", heavy=True)

@@ -75,7 +75,7 @@ define("identity", lambda value: value, VIEW, "{0}", rule="identity")
 define("getitem", operator.getitem, VIEW, "{0}[{1}]", rule="getitem")
 define("setitem", operator.setitem, WRITES, rule="setitem")
 define("delitem", operator.delitem, WRITES)
-define("contains", operator.contains)
+define("contains", operator.contains, FRESH, "{1} in {0}")
 define("not", operator.not_, FRESH, "not {0}", rule="truth", variant=False)
 define("is", operator.is_, FRESH, "{0} is {1}", rule="is", variant=True)
 define("is_not", operator.is_not, FRESH, "{0} is not {1}", rule="is", variant=False)
@@ -97,7 +97,8 @@ define("loop_iter", private_iterator, OPAQUE, rule="iter")
 define("advance", advance, OPAQUE, rule="advance")
 define("raise", raise_error, OPAQUE)
 
-for _builtin in (complex, divmod, str, repr, format):
+define("complex", complex, rule="complex")
+for _builtin in (divmod, str, repr, format):
     define(_builtin.__name__, _builtin)
 for _consumer in (
     tuple,
@@ -120,6 +121,7 @@ for _consumer in (
 method("append", WRITES, rule="append")
 method("extend insert pop popleft appendleft remove reverse clear add discard update", WRITES)
 method("setdefault", WRITES)
+method("strip lstrip rstrip lower upper split join startswith endswith replace find")
 method("get keys values items index count", VIEW)
 
 define("global", read_global, VIEW, rule="global", savable=False)

@@ -85,7 +85,6 @@ def make_cell() -> CellType:
     return CellType()
 
 
-@opaque
 def read_cell(cell: CellType, name: str, own: bool) -> Any:
     """The contents of a cell that may be empty. `own`: it is a local of the reader."""
     try:
@@ -93,6 +92,9 @@ def read_cell(cell: CellType, name: str, own: bool) -> Any:
     except ValueError:
         pass
     (check_bound if own else check_free)(UNBOUND, name)
+
+
+define("read_cell", read_cell, Effect.OPAQUE, rule="cell", savable=False)
 
 
 @opaque

@@ -1,7 +1,7 @@
 """Distributes tasks to Python statements: the NumPy processor.
 
-The text holds only numbers and our own templates. Whatever comes from the program (kernels,
-constants, keyword names) is handed to the generated code as an object.
+The text holds only numbers, our own templates and plain ASCII identifiers for keywords and
+attributes. All else that comes from the program is handed to the generated code as an object.
 """
 
 import keyword
@@ -168,11 +168,13 @@ class Statements:
 
     def kernel(self, position: int, task: Kernel) -> None:
         op = self.stream.function.code.op(task.op)
-        shape = (op.rule, len(task.inputs), len(task.outputs))
+        shape = (op.rule or op.name, len(task.inputs), len(task.outputs))
         if not task.keywords and shape in _STATEMENT_FORMS:
             _STATEMENT_FORMS[shape](self, position, task, op)
             return
-        taken = self.operands(task.inputs)
+        # `item in container` evaluates its operands the other way round.
+        order = -1 if task.op == "contains" and len(task.inputs) == 2 else 1
+        taken = self.operands(task.inputs[::order])[::order]
         call = self._call(op, task, [entry.text for entry in taken])
         text = f"(\n{MARK}{position}{MARK}{call})"
         depth = 1 + max((entry.depth for entry in taken), default=0)
@@ -197,6 +199,13 @@ class Statements:
             # Only a function written in Python can have a loop that a cancel must reach.
             callee = f"(run.cancellable(f) if type(f := {operands[0]}) in PYTHON_CALLABLES else f)"
             return f"{callee}({', '.join([*operands[1:split], *named])})"
+        name = self._constant_name(task, 1)
+        if op.name == "getattr" and name and len(operands) == 2:
+            return f"{operands[0]}.{name}"
+        if op.name == "global" and not named and all(map(str.isidentifier, operands)):
+            return "({0}[{1}] if {1} in {0} else {2}({0}, {1}))".format(
+                *operands, self.bind(op.kernel)
+            )
         if syntax and "{rest}" in syntax and split:
             return syntax.format(operands[0], rest=", ".join([*operands[1:split], *named]))
         if syntax and not named and "{rest}" not in syntax:
@@ -205,6 +214,20 @@ class Statements:
             if syntax.count("{") == split:
                 return syntax.format(*operands)
         return f"{self.bind(op.kernel)}({', '.join([*operands[:split], *named])})"
+
+    def _constant_name(self, task: Kernel, operand: int) -> str | None:
+        slot = task.inputs[operand] if operand < len(task.inputs) - len(task.keywords) else ""
+        name = self.stream.function.constants.get(slot)
+        return name if type(name) is str and _is_plain_name(name) else None
+
+    def _set_attribute(self, position: int, task: Kernel, op: Op) -> None:
+        value, owner, name = self.consume((task.inputs[2], *task.inputs[:2]))
+        if owner.startswith("("):
+            self.line(f"t, o = {value}, {owner}")
+            value, owner = "t", "o"
+        plain = self._constant_name(task, 1)
+        text = f"{owner}.{plain} = {value}" if plain else f"setattr({owner}, {name}, {value})"
+        self.line(text + "; t = o = None" * (owner == "o"), position)
 
     def _set_item(self, position: int, task: Kernel, op: Op) -> None:
         container, key, value = task.inputs
@@ -233,6 +256,7 @@ def _is_plain_name(name: str) -> bool:
 
 _STATEMENT_FORMS: dict[tuple[str | None, int, int], Callable[..., None]] = {
     ("setitem", 3, 0): Statements._set_item,
+    ("setattr", 3, 0): Statements._set_attribute,
     ("in_place", 2, 1): Statements._in_place,
     ("advance", 1, 2): Statements._advance,
 }

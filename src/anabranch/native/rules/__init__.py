@@ -7,6 +7,7 @@ that Python can see, and flushes lazy values before it does.
 from collections.abc import Sequence
 
 from anabranch.native.rules import (
+    complexes,
     creation,
     elementwise,
     indexing,
@@ -48,6 +49,8 @@ def apply_rule(
         signature.bind(code, op, *positional, **named)
     except TypeError:
         raise Decline("arguments that the generated kernel does not take") from None
+    if op.rule in ("operator", "in_place") and any(map(complexes.is_complex, operands)):
+        return complexes.compute(code, op, operands), 25
     if op.name[0] in ".@" and op.rule != "append" and not _has_attribute(positional, op.name[1:]):
         raise Decline("not an array")
     result = function(code, op, *positional, **named)

@@ -91,6 +91,7 @@ def _arange(code: Segment, op: Op, /, *bounds: Value, dtype: Value | None = None
         length = ceil_div(code.fn.maximum(stop - start, 0), step)
     else:
         length = ceil_div(code.fn.maximum(start - stop, 0), -step)
+    code.check_size([length])
     ramp = Ramp(I64, (length,), 0, start, (step,))
     return Lazy(wanted, ramp.shape, lambda emit, x: x.cast(wanted), [ramp])
 

@@ -81,6 +81,8 @@ def lazy(
     cost: int = 3,
 ) -> Lazy:
     shape = broadcast(code, [operand.shape for operand in operands])
+    if all(_spread(operand.shape) < _spread(shape) for operand in operands):
+        code.check_size(shape)
     for operand in operands:
         # A stretched operand would be computed again for each of its copies.
         if isinstance(operand, Lazy) and (

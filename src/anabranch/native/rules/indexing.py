@@ -20,6 +20,7 @@ from anabranch.native.values import (
     Numeric,
     Scalar,
     Value,
+    expression,
     settled,
     size_of,
     static,
@@ -195,6 +196,8 @@ def nonzero(code: Segment, op: Op, a: Value, /) -> Value:
 def _setitem(code: Segment, op: Op, container: Value, key: Value, value: Value, /) -> Value:
     if not isinstance(container, Array | Lazy):
         return objects.set_item(code, container, key, value)
+    if isinstance(container, Lazy) and _overwrite_middle(code, container, _keys(code, key), value):
+        return NONE
     array, keys = code.force(container), _keys(code, key)
     code.check(array.writeable, "a read-only array")
     value = numeric(code, settled(value))
@@ -215,6 +218,46 @@ def _setitem(code: Segment, op: Op, container: Value, key: Value, value: Value, 
         if not (isinstance(value, Array) and same_view(value, target)):
             elementwise.assign(code, target, value)
     return NONE
+
+
+def _overwrite_middle(code: Segment, lazy: Lazy, keys: Sequence[Value], value: Value) -> bool:
+    """For `v = u.copy(); v[1:-1] = ...`: copy only the border that is not replaced."""
+    size = size_of(lazy.shape)
+    if (
+        not isinstance(value, Lazy)
+        or len(lazy.operands) != 1
+        or (isinstance(size, int) and size < 4096)
+    ):
+        return False
+    (source,) = map(settled, lazy.operands)
+    plain = all(
+        isinstance(k, Group) and k.kind is slice and views.is_none(k.items[2]) for k in keys
+    )
+    others = [each for each in code.pending(code.ending) if each is not lazy]
+    if lazy.cost or not plain or isinstance(source, Lazy) or others or lazy in expression([value]):
+        return False
+    code.check(len(keys) <= len(lazy.shape), "too many indices")
+    bounds = [views.slice_bounds(code, k, n)[:2] for k, n in zip(keys, lazy.shape, strict=False)]  # type: ignore[arg-type]
+    shape = (*(length for _, length in bounds), *lazy.shape[len(bounds) :])
+    if len(value.shape) != len(shape):
+        return False
+    elementwise.check_fits(code, value.shape, shape)
+    middle = result = code.allocate(lazy.dtype, lazy.shape)
+
+    def part(whole: Numeric, *span: Int) -> Numeric:
+        return views.narrow(whole, *span) if isinstance(whole, Array) else whole
+
+    for axis, (start, length) in enumerate(bounds):
+        for span in ((axis, 0, start), (axis, start + length, lazy.shape[axis] - start - length)):
+            if span[2] != 0:
+                code.fill(views.narrow(middle, *span), part(source, *span))
+        middle, source = (
+            views.narrow(middle, axis, start, length),
+            part(source, axis, start, length),
+        )
+    code.fill(middle, elementwise.cast(code, value, lazy.dtype))
+    lazy.array = result
+    return True
 
 
 def _scatter(code: Segment, array: Array, keys: Sequence[Value], value: Numeric) -> None:

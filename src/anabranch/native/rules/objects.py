@@ -14,6 +14,7 @@ from anabranch.native.rules.registry import rule
 from anabranch.native.segment import Segment
 from anabranch.native.values import (
     DTYPES,
+    FIELDS,
     NONE,
     PYTHON_DTYPES,
     PYTHON_TYPES,
@@ -280,7 +281,14 @@ def _global(code: Segment, op: Op, namespace: Value, name: Value, /) -> Value:
 @rule("getattr")
 def _getattr(code: Segment, op: Op, owner: Value, name: Value, /) -> Value:
     code.check(type(static(name)) is str, "a name that is not text")
+    if isinstance(owner, Group) and static(name) in FIELDS.get(owner.kind, ()):
+        return owner.items[FIELDS[owner.kind].index(static(name))]
     return code.inputs.attribute(owner, static(name))
+
+
+@rule("cell")
+def _cell(code: Segment, op: Op, cell: Value, name: Value, own: Value, /) -> Value:
+    return code.inputs.attribute(cell, "cell_contents")
 
 
 @rule("expect")

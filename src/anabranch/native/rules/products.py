@@ -38,13 +38,17 @@ def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
     code.check((depth > 0) & (size_of(shape) > 0), "an empty product")
     work = size_of([n.cast(F64) if isinstance(n, Val) else float(n) for n in (*shape, depth)])
     code.check(work <= _MOST_MULTIPLICATIONS, "a product that is large enough for BLAS")
+    code.check_axes(code.canonical((*shape, depth)))
     code.flush()
     x, y = (code.force(elementwise.cast(code, settled(each), dtype)) for each in (a, b))
     for each in (x, y):
+        views.check_order(code, each)
         outer = [r for r, n in zip((each.order or ())[:-2], each.shape, strict=False) if n != 1]
         code.check(outer == sorted(outer), "a stack of matrices in an unusual order")
     x = x if ranks[0] > 1 else views.pick_axes(x, [None, 0])
     y = y if ranks[1] > 1 else views.pick_axes(y, [0, None])
+    if len(x.shape) > 2 and not x.contiguous:
+        code.check(views.has_gaps(x))
     if all(extent == 1 for extent in y.shape[:-2]) and x.contiguous:
         # A stack of matrices times one matrix is one tall matrix times it.
         x = x.view((size_of(x.shape[:-1]), depth), None)

@@ -47,6 +47,8 @@ def reduce(
     for axis in axes if name.endswith(("max", "min")) else ():
         code.check(shape[axis] > 0, "an empty axis")
     name, by_position = {"any": "max", "all": "min"}.get(name, name), name.startswith("arg")
+    if dtype.kind == "f" and name in ("sum", "prod") and len(shape) > 1:
+        code.check_axes(shape)
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
     spread = [axis for axis, extent in enumerate(shape) if extent != 1]
     whole = axes.issuperset(spread)
@@ -87,6 +89,8 @@ def _operand(code: Segment, a: Value, axis: Value) -> tuple[Numeric, list[int]]:
     if isinstance(value, Array) and value.order:
         # Left to NumPy, which walks it in the order of its memory.
         raise Decline("a transposed or Fortran-ordered operand")
+    if isinstance(value, Array):
+        views.check_order(code, value)
     return value, axes
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.native import boxing, capi, guests
-from anabranch.native.ir import BOOL, F32, F64, I32, I64, DType, Int, Val, negate
+from anabranch.native.ir import BOOL, F32, F64, I32, I64, U64, DType, Int, Val, negate
 from anabranch.native.rules.dtypes import Ambiguous, as_value, convert, loop_dtypes, numeric
 from anabranch.native.rules.registry import rule
 from anabranch.native.segment import Segment
@@ -109,7 +109,7 @@ def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
                 divisor.ne(0) if isinstance(divisor, Val) else divisor != 0, "division by zero"
             )
         if dtype == I64 and ufunc in _OVERFLOWING:
-            _checked(code, _OVERFLOWING[ufunc], values[0], values[1])
+            _check_overflow(code, ufunc, numbers)
             if ufunc is np.add and numbers[1].is_constant:
                 return Scalar(result, values[0] + numbers[1].value, weak)
         if dtype == I64 and ufunc in _SAFE_WHEN:
@@ -145,6 +145,16 @@ def _overflowing(code: Segment, name: str, x: Val, y: Val) -> tuple[Val, Val]:
     return fn.pure(f"extractvalue {pair} {both}, 0", I64), fn.pure(
         f"extractvalue {pair} {both}, 1", BOOL
     )
+
+
+def _check_overflow(code: Segment, ufunc: np.ufunc, numbers: Sequence[Scalar]) -> None:
+    known, other = sorted(numbers, key=lambda number: not number.is_constant)
+    if ufunc is np.multiply and known.is_constant and 0 < known.value < 1 << 20:
+        # A range test leaves the product free to become shifts and additions.
+        limit = (1 << 62) // known.value
+        return code.check((as_value(code, other) + limit).cast(U64) < 2 * limit)
+    _checked(code, _OVERFLOWING[ufunc], *(as_value(code, number) for number in numbers))
+    return None
 
 
 def _checked(code: Segment, name: str, x: Val, y: Val) -> Val:

@@ -209,6 +209,17 @@ def _quotient(numerator: Shape, denominator: Sequence[Int]) -> Int:
     return size_of(above) // size_of(below)
 
 
+def check_order(code: Segment, array: Array) -> None:
+    """Check that a view would be put in the same order if it came in from Python."""
+    if not array.contiguous:
+        axes = zip(array.shape, array.strides, strict=True)
+        sizes = [code.fn.maximum(stride, -stride) for extent, stride in axes if extent != 1]
+        ordered: Int = True
+        for outer, inner in pairwise(sizes):
+            ordered = ordered & ((outer >= inner) | equal(outer, 0))
+        code.check(negate(ordered) if array.order else ordered, "a view in an unusual order")
+
+
 def has_gaps(array: Array) -> Int:
     """Whether NumPy too would say that an array is not C-contiguous."""
     gaps: Int = False
