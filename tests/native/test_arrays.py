@@ -62,7 +62,8 @@ TABLE = {
         """complex(x, n)  complex(x, n) * (x + 2j) - 1j  abs(complex(x, n) ** 2 + x)  -complex(0, x)
         (complex(n, x) * n).imag  complex(x, 0) * -1  complex(x, 1e200) * complex(1e200, x)
         complex(x, n) / (1 + 1j)  complex(x, n) * v[0]  (complex(x, n) * v).real""",
-        """complex(x, n) < 1  complex(x, none)  abs(complex(1.7e308 + n, 1.7e308))  complex(x, n) // 2""",
+        """complex(x, n) < 1  complex(x, none)  abs(complex(1.7e308 + n, 1.7e308))
+        complex(x, n) // 2""",
     ),
     "setitem fill_in_place": (
         """v[n] = x; v.copy()  m[n, -1] = n; m.copy()  m[n] = v; m.copy()  m[:, n] = x; m.copy()

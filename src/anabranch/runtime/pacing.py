@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 #: Seconds between two looks.
 _TICK = 0.00025
 #: A hand-over takes about 70 microseconds.
-_HAND_OVER_EVERY = 0.0009
+_HAND_OVER_EVERY = 0.001
+#: Another burst may take the GIL that was meant for the loop.
+_HAND_OVER_IN_A_CROWD = 0.0004
 #: Tasks that are quicker than this, in seconds, hold the GIL for most of their time.
 _SMALL_KERNEL = 2.5e-6
 #: Enough to pass a gate, enter a loop's step and make a trip.
@@ -45,7 +47,9 @@ class Paced:
 
     def share_interpreter(self) -> None:
         """Hand the GIL over if that is due: a waiting event loop would otherwise wait 5 ms."""
-        if perf_counter() - self._handed_over > _HAND_OVER_EVERY and gil.hand_over():
+        crowded = self.job is not None and self.job.scheduler.is_crowded
+        period = _HAND_OVER_IN_A_CROWD if crowded else _HAND_OVER_EVERY
+        if perf_counter() - self._handed_over > period and gil.hand_over():
             self._handed_over = perf_counter()
 
     def _first_fill(self) -> None:

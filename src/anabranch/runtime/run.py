@@ -383,12 +383,21 @@ class Run:
 
     async def _side_stream(self, cursor: Cursor, loop: trio.lowlevel.TrioToken) -> None:
         caller, streams = TrioCaller(loop), cursor.streams
+
+        def go_on(wake: Wake) -> None:
+            # On the thread that woke it: by way of the loop, the burst would start late and
+            # often on that thread's CPU.
+            if streams.closed:
+                wake()
+            else:
+                self.runtime.scheduler.submit(cursor, wake)
+
+        await caller.wait(go_on, ignore)
         while not streams.closed:
-            await caller.wait(partial(self.runtime.scheduler.submit, cursor), ignore)
             if cursor.pause in (Pause.FAILED, Pause.STOPPED):
                 streams.retire(cursor, cursor.error)
                 cursor.error = None
-            await caller.wait(partial(streams.park, cursor), ignore)
+            await caller.wait(lambda wake: streams.park(cursor, partial(go_on, wake)), ignore)
 
 
 def wrong_use(owner: object, is_generator: bool) -> TypeError:

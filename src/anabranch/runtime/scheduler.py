@@ -93,6 +93,10 @@ class Scheduler:
     def queued(self) -> int:
         return len(self._ready) + len(self._line) + len(self._stopping) + len(self._held)
 
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.running) > 1 or bool(self._ready.waiting or self._line.waiting)
+
     def submit(self, cursor: "Cursor", wake: Callable[[], None]) -> None:
         """Run bursts on a worker, leave their outcome in `cursor.pause`, and call `wake`."""
         job = cursor.job = Job(self, cursor, wake)

@@ -179,10 +179,10 @@ class Statements:
         text = f"(\n{MARK}{position}{MARK}{call})"
         depth = 1 + max((entry.depth for entry in taken), default=0)
         slow = op.heavy or op.effect is Effect.OPAQUE or any(entry.slow for entry in taken)
-        if len(task.outputs) == 1 and task.outputs[0] in self.foldable:
-            if depth < _DEEPEST_EXPRESSION:
-                self._pending.append(Pending(task.outputs[0], text, depth, slow))
-                return
+        folds = len(task.outputs) == 1 and task.outputs[0] in self.foldable
+        if folds and depth < _DEEPEST_EXPRESSION:
+            self._pending.append(Pending(task.outputs[0], text, depth, slow))
+            return
         self.store_pending()
         targets = ", ".join(map(self.store, task.outputs))
         self.line(f"{targets} = {text}" if targets else text, position)

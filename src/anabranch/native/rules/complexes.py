@@ -50,7 +50,7 @@ def compute(code: Segment, op: Op, operands: Sequence[Value]) -> Value:
     c, d = other[0] if other else (a, b)
     if op.variant is np.power and isinstance(exponent, Scalar) and exponent.value == 2:
         (c, d), formula = (a, b), _FORMULAS[np.multiply]
-    elif (formula := _FORMULAS.get(op.variant)) is None:  # type: ignore[assignment]
+    elif (formula := _FORMULAS.get(op.variant)) is None:
         raise Decline("complex arithmetic that only Python does")
     real, imaginary = formula(a, b, c, d)
     code.check(code.emit.absolute(real) + code.emit.absolute(imaginary) < math.inf)

@@ -117,7 +117,7 @@ def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
     return Scalar(result, evaluate(code.emit, op, *values), weak)
 
 
-_OVERFLOWING = {np.add: "sadd", np.subtract: "ssub", np.multiply: "smul"}
+_OVERFLOWING: dict[Any, str] = {np.add: "sadd", np.subtract: "ssub", np.multiply: "smul"}
 _SAFE_WHEN: dict[Any, Callable[..., Any]] = {
     np.negative: lambda x: x.ne(-(2**63)),
     np.absolute: lambda x: x.ne(-(2**63)),
