@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from anabranch.native import machine
+from anabranch.native.llvm import machine
 from tests.differential.compare import EXACT, compiled, difference, outcome, sharing_difference
 
 

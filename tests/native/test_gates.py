@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from anabranch.native import machine
+from anabranch.native.llvm import machine
 from tests.native.support import check, regions
 from tests.runtime.loops import HANG, wait_until
 

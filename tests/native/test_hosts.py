@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from anabranch.native import machine
+from anabranch.native.llvm import machine
 from tests.differential.cases import check_cases
 from tests.differential.compare import REORDERED
 from tests.differential.values import array

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import anabranch as ab
-from anabranch.native import machine, object_cache
+from anabranch.native.llvm import machine, object_cache
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ import numpy as np
 
 from anabranch.gil import compiling
 from anabranch.native import gates as policy
-from anabranch.native.exits import Exit
-from anabranch.native.inputs import Extents
 from anabranch.native.notes import Note
-from anabranch.native.recursion import RecursiveRegion
-from anabranch.native.region import Region
-from anabranch.native.request import Request
+from anabranch.native.regions.exits import Exit
+from anabranch.native.regions.inputs import Extents
+from anabranch.native.regions.recursion import RecursiveRegion
+from anabranch.native.regions.region import Region
+from anabranch.native.regions.request import Request
 from anabranch.native.variant import Variant, errors_are_quiet
 from anabranch.program.tasks import Free, Kernel
 

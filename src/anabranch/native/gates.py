@@ -16,7 +16,7 @@ from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
 if TYPE_CHECKING:
-    from anabranch.native.request import Probe
+    from anabranch.native.regions.request import Probe
 
 Step = Callable[[list[Any], Any], int]
 

@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from anabranch.native import capi
-from anabranch.native.ir import I64, WORD, Fn, Int, Module, Val
-from anabranch.native.memory import argument
-from anabranch.native.segment import Segment
-from anabranch.native.structs import CURSOR, Context, Struct
+from anabranch.native.llvm import capi
+from anabranch.native.llvm.ir import I64, WORD, Fn, Int, Module, Val
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import Entry, Scalar
+from anabranch.native.support.memory import argument
+from anabranch.native.support.structs import CURSOR, Context, Struct
 from anabranch.native.tally import MOST_TRIPS, Header, Ledger, Stretch
-from anabranch.native.values import Entry, Scalar
 from anabranch.program.bound import BoundStream
 
 #: The attribute of a cursor that holds the words of its tally.

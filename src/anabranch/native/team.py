@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.ir import WORD, Int
-from anabranch.native.structs import Struct
+from anabranch.native.llvm.ir import WORD, Int
+from anabranch.native.support.structs import Struct
 
 #: After the board, each helper has a flag that says it is asleep, and the lock that it sleeps on.
 HELPER_WORDS = 2
@@ -59,7 +59,7 @@ class Team:
         return self._array
 
     def _help(self, number: int) -> None:
-        from anabranch.native.support import routine
+        from anabranch.native.support.linking import routine
 
         help_out = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(routine("ab_help"))
         help_out(self._array.ctypes.data, number)

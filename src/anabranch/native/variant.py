@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anabranch.native import capi, structs
 from anabranch.native import gates as policy
-from anabranch.native.exits import Exit
-from anabranch.native.machine import MachineCode
+from anabranch.native.llvm import capi
+from anabranch.native.llvm.machine import MachineCode
 from anabranch.native.notes import Resumed
-from anabranch.native.region import Region
-from anabranch.native.structs import Plan
-from anabranch.native.support import provide, routine
+from anabranch.native.regions.exits import Exit
+from anabranch.native.regions.region import Region
+from anabranch.native.support import structs
+from anabranch.native.support.linking import provide, routine
+from anabranch.native.support.structs import Plan
 
 if TYPE_CHECKING:
     from anabranch.native.gate import Gate

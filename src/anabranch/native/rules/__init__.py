@@ -6,6 +6,8 @@ that Python can see, and flushes lazy values before it does.
 
 from collections.abc import Sequence
 
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import Array, Decline, Lazy, Scalar, Value, settled
 from anabranch.native.rules import (
     complexes,
     creation,
@@ -18,8 +20,6 @@ from anabranch.native.rules import (
     views,
 )
 from anabranch.native.rules.registry import RULES
-from anabranch.native.segment import Segment
-from anabranch.native.values import Array, Decline, Lazy, Scalar, Value, settled
 from anabranch.ops import Op
 
 __all__ = [

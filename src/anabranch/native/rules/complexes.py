@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native import capi
-from anabranch.native.ir import F64
+from anabranch.native.llvm import capi
+from anabranch.native.llvm.ir import F64
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import Decline, Group, Scalar, Value
 from anabranch.native.rules.dtypes import as_value, convert
 from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import Decline, Group, Scalar, Value
 from anabranch.ops import Op
 
 

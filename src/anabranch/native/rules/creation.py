@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anabranch.native.ir import F64, I64, DType, Int, Val, ceil_div
-from anabranch.native.rules import elementwise, scalars, views
-from anabranch.native.rules.dtypes import as_value, common_dtype, convert, dtype_option, tensor
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.llvm.ir import F64, I64, DType, Int, Val, ceil_div
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     NONE,
     Array,
     Decline,
@@ -24,6 +21,9 @@ from anabranch.native.values import (
     size_of,
     static,
 )
+from anabranch.native.rules import elementwise, scalars, views
+from anabranch.native.rules.dtypes import as_value, common_dtype, convert, dtype_option, tensor
+from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
 _ZERO, _ONE, _LAST = constant(0), constant(1), constant(-1)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.ir import BOOL, F64, I32, I64, U64, DType, Int, Val
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.llvm.ir import BOOL, F64, I32, I64, U64, DType, Int, Val
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     DTYPES,
     PYTHON_TYPES,
     Array,

@@ -5,20 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.ir import BOOL, DType
-from anabranch.native.rules import scalars
-from anabranch.native.rules.dtypes import (
-    astype,
-    common_dtype,
-    convert,
-    dtype_option,
-    loop_dtypes,
-    numeric,
-    tensor,
-)
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.llvm.ir import BOOL, DType
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     NONE,
     Array,
     Const,
@@ -32,6 +21,17 @@ from anabranch.native.values import (
     settled,
     static,
 )
+from anabranch.native.rules import scalars
+from anabranch.native.rules.dtypes import (
+    astype,
+    common_dtype,
+    convert,
+    dtype_option,
+    loop_dtypes,
+    numeric,
+    tensor,
+)
+from anabranch.native.rules.registry import rule
 from anabranch.ops import OPS, Op
 
 #: Longer chains are cut, to bound the size of a kernel and the depth of its expression.

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anabranch.native.ir import BOOL, I64, U64, Int, equal
-from anabranch.native.nest_writer import lane_mask
-from anabranch.native.rules import elementwise, objects, reductions, scalars, views
-from anabranch.native.rules.dtypes import as_value, common_dtype, convert, numeric, tensor
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment, apart, same_view
-from anabranch.native.values import (
+from anabranch.native.kernels.nest_writer import lane_mask
+from anabranch.native.llvm.ir import BOOL, I64, U64, Int, equal
+from anabranch.native.regions.segment import Segment, apart, same_view
+from anabranch.native.regions.values import (
     NONE,
     Array,
     Const,
@@ -25,6 +22,9 @@ from anabranch.native.values import (
     size_of,
     static,
 )
+from anabranch.native.rules import elementwise, objects, reductions, scalars, views
+from anabranch.native.rules.dtypes import as_value, common_dtype, convert, numeric, tensor
+from anabranch.native.rules.registry import rule
 from anabranch.ops import OPS, Op
 
 _LEFT = Const("left")

@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native import boxing, capi, structs
-from anabranch.native.exits import scalar_words
-from anabranch.native.inputs import SCALAR_KINDS, holds_numbers
-from anabranch.native.ir import I64, Int, ceil_div, equal, negate
-from anabranch.native.rules import scalars, views
-from anabranch.native.rules.dtypes import Ambiguous, tensor
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.llvm import capi
+from anabranch.native.llvm.ir import I64, Int, ceil_div, equal, negate
+from anabranch.native.regions import boxing
+from anabranch.native.regions.exits import scalar_words
+from anabranch.native.regions.inputs import SCALAR_KINDS, holds_numbers
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     DTYPES,
     FIELDS,
     NONE,
@@ -35,6 +33,10 @@ from anabranch.native.values import (
     static,
     truth,
 )
+from anabranch.native.rules import scalars, views
+from anabranch.native.rules.dtypes import Ambiguous, tensor
+from anabranch.native.rules.registry import rule
+from anabranch.native.support import structs
 from anabranch.ops import UNBOUND, Op
 
 

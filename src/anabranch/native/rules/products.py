@@ -5,13 +5,13 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from anabranch.native import gemm
-from anabranch.native.ir import F64, Val
+from anabranch.native.kernels import gemm
+from anabranch.native.llvm.ir import F64, Val
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import Array, Decline, Scalar, Value, settled, size_of, static
 from anabranch.native.rules import elementwise, reductions, views
 from anabranch.native.rules.dtypes import common_dtype, tensor
 from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import Array, Decline, Scalar, Value, settled, size_of, static
 from anabranch.ops import Op
 
 #: Larger products go to BLAS, which is tuned for them on every machine.

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.ir import BOOL, F64, I64, U64, DType, Val
-from anabranch.native.nest import Reduction
-from anabranch.native.reducers import reducer
-from anabranch.native.rules import elementwise, views
-from anabranch.native.rules.dtypes import tensor
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.kernels.nest import Reduction
+from anabranch.native.kernels.reducers import reducer
+from anabranch.native.llvm.ir import BOOL, F64, I64, U64, DType, Val
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     NONE,
     Array,
     Decline,
@@ -26,6 +23,9 @@ from anabranch.native.values import (
     size_of,
     static,
 )
+from anabranch.native.rules import elementwise, views
+from anabranch.native.rules.dtypes import tensor
+from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
 _FALSE, _ZERO = constant(False), constant(0)

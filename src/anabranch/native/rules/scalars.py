@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native import boxing, capi, guests
-from anabranch.native.ir import BOOL, F32, F64, I32, I64, U64, DType, Int, Val, negate
-from anabranch.native.rules.dtypes import Ambiguous, as_value, convert, loop_dtypes, numeric
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.llvm import capi
+from anabranch.native.llvm.ir import BOOL, F32, F64, I32, I64, U64, DType, Int, Val, negate
+from anabranch.native.regions import boxing, guests
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     Array,
     Const,
     Decline,
@@ -26,6 +25,8 @@ from anabranch.native.values import (
     integer,
     truth,
 )
+from anabranch.native.rules.dtypes import Ambiguous, as_value, convert, loop_dtypes, numeric
+from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
 _EXACT_IN_A_FLOAT = 1 << 53

@@ -5,12 +5,9 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from anabranch.native.ir import BOOL, Int, Val, ceil_div, equal, negate, offset_of
-from anabranch.native.rules import scalars
-from anabranch.native.rules.dtypes import tensor
-from anabranch.native.rules.registry import rule
-from anabranch.native.segment import Segment
-from anabranch.native.values import (
+from anabranch.native.llvm.ir import BOOL, Int, Val, ceil_div, equal, negate, offset_of
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
     NONE,
     Array,
     Const,
@@ -24,6 +21,9 @@ from anabranch.native.values import (
     size_of,
     static,
 )
+from anabranch.native.rules import scalars
+from anabranch.native.rules.dtypes import tensor
+from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
 #: A constant bound beyond this stands for "to the end".

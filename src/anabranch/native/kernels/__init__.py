@@ -1,0 +1,1 @@
+"""Vectorised loops over arrays: fused nests and matrix products."""

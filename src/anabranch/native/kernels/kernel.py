@@ -1,0 +1,47 @@
+"""A kernel: a function of its own, which a region calls directly or offers to the helpers."""
+
+from typing import Any
+
+from anabranch.native.kernels.formulas import Formulas
+from anabranch.native.llvm.ir import WORD, Fn, Int, Val
+from anabranch.native.support.blocks import SHARED_NANOSECONDS
+
+#: Room for the run-time arguments of any one kernel.
+ARGUMENT_BYTES = 4096
+
+
+class Kernel:
+    """`kernel(arguments, block)`. Constants are built in, and other values passed in memory."""
+
+    def __init__(self, caller: Fn, arguments: Val) -> None:
+        self.fn = Fn(caller.module, 2)
+        self.emit = Formulas(self.fn)
+        self.block: Int = self.fn.parameters[1]
+        self._caller = caller
+        self._arguments = arguments
+        self._received: dict[Val, Val] = {}
+
+    def receive(self, value: Any) -> Any:
+        """The kernel's copy of a value of the region's. Call this before writing any loop."""
+        if isinstance(value, tuple | list):
+            return tuple(map(self.receive, value))
+        if not isinstance(value, Val):
+            return value
+        if value not in self._received:
+            offset = WORD * len(self._received)
+            assert offset < ARGUMENT_BYTES
+            self._caller.store(value, self._arguments, offset)
+            self._received[value] = self.fn.load(self.fn.parameters[0], offset, value.dtype)
+        return self._received[value]
+
+    def launch(self, blocks: Int, nanoseconds: Int) -> None:
+        name, caller = self.fn.finish(), self._caller
+        if blocks == 1 and is_brief(nanoseconds):
+            caller.call(name, None, self._arguments, 0)
+        else:
+            context, kernel = caller.parameters[0], caller.symbol(name)
+            caller.call("ab_launch", None, context, kernel, self._arguments, blocks, nanoseconds)
+
+
+def is_brief(nanoseconds: Int) -> bool:
+    return not isinstance(nanoseconds, Val) and nanoseconds < SHARED_NANOSECONDS

@@ -1,0 +1,1 @@
+"""Writing IR and turning it into machine code. Nothing here knows of tasks."""

@@ -1,0 +1,1 @@
+"""The region compiler: tasks, labels and jumps to one function."""

@@ -1,0 +1,197 @@
+"""Python called in place: tasks with no generated kernel that need not end the region.
+
+Only *tame* calls qualify: those on built-in containers, numbers and arrays, which run none of the
+user's code and so cannot undo what the region has assumed.
+"""
+
+import inspect
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.native.feedback import Hint
+from anabranch.native.llvm.ir import I64, Int
+from anabranch.native.regions import boxing
+from anabranch.native.regions.inputs import ANYTHING, DICT_ITEMS, is_random
+from anabranch.native.regions.segment import Segment
+from anabranch.native.regions.values import (
+    Boxed,
+    Const,
+    Cursor,
+    Decline,
+    Entry,
+    Group,
+    Items,
+    Scalar,
+    Value,
+    parts,
+    static,
+    truth,
+)
+from anabranch.ops import OPS, Effect, Op
+
+_MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
+CONTAINERS = frozenset({list, tuple, set, frozenset, deque, str, bytes, range, *_MAPPINGS})
+_VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
+_ITERABLES: list[Any] = [*_VIEWS, [], (), set(), deque(), "", "\xe9", range(0)]
+_ITERATORS = {type(iter(each)) for each in _ITERABLES}
+_PLAIN = (
+    CONTAINERS
+    | _ITERATORS
+    | {*map(type, _VIEWS), type(iter(np.empty(0))), type(None), type(...), slice, type}
+    | {int, complex, np.complex64, np.complex128, np.float16, np.ndarray}
+)
+_TAME_MODULES = {"_heapq", "_bisect", "math", "cmath"}
+#: These keep their later operands, or give them back, without looking into them.
+_STORING = {"make_list", "setitem", "setattr", ".append", ".appendleft", ".insert"}
+#: Opaque in general, but not on plain containers.
+_CONSUMERS = {"tuple", "list", "set", "sum", "min", "max", "any", "all", "sorted", "loop_iter"}
+#: These compare a container's items, whose methods may be the user's after all.
+_COMPARING = {
+    "call",
+    "sorted",
+    "min",
+    "max",
+    "sum",
+    "contains",
+    ".sort",
+    ".index",
+    ".count",
+    ".remove",
+}
+#: In the nanoseconds that pace ticks. A call on containers is brief as a rule, but need not be.
+_BRIEF_CALL, _ANY_CALL = 40_000, 1 << 40
+
+
+def kind_of(value: Value) -> type | None:
+    match value:
+        case Entry():
+            return type(value.sample)
+        case Const():
+            return type(value.value)
+        case Group(kind=kind) if kind is complex:
+            return complex
+        case Boxed() if value.checked:
+            return value.hint.kind
+    return None
+
+
+def _is_plain(value: Value) -> bool:
+    for part in parts(value):
+        if isinstance(part, Entry | Const | Boxed):
+            kind = kind_of(part)
+            if _dtype(part) == np.dtype(object) or not (kind in _PLAIN or _dtype_like(kind)):
+                return False
+    return True
+
+
+def _dtype_like(kind: type | None) -> bool:
+    return kind is not None and issubclass(kind, np.dtype)
+
+
+def _dtype(value: Value) -> Any:
+    if kind_of(value) is not np.ndarray:
+        return None
+    return value.hint.dtype if isinstance(value, Boxed) else _sample(value).dtype
+
+
+def _sample(value: Value) -> Any:
+    return value.sample if isinstance(value, Entry) else getattr(value, "value", None)
+
+
+def _is_tame_function(code: Segment, callee: Value) -> bool:
+    function = _sample(callee) if isinstance(callee, Entry | Const) else None
+    receiver = type(getattr(function, "__self__", None)) if inspect.isroutine(function) else None
+    if is_random(receiver):
+        if isinstance(callee, Entry):
+            code.inputs.guard(f"type({callee.path}.__self__) is {code.inputs.bind(receiver)}")
+        return True
+    built_in = type(function) is types.BuiltinFunctionType
+    return isinstance(callee, Const) and (
+        type(function) is np.ufunc
+        or (built_in and function.__module__ in _TAME_MODULES)
+        or (built_in and receiver is not None and receiver.__module__ == "random")
+    )
+
+
+def _is_plain_attribute(owner: Value, name: Value) -> bool:
+    kind = kind_of(owner)
+    if kind is None or kind is type or not isinstance(name, Const) or hasattr(kind, "__getattr__"):
+        return False
+    found = next(
+        (vars(base)[name.value] for base in kind.__mro__ if name.value in vars(base)), None
+    )
+    hooks = kind.__getattribute__, kind.__setattr__
+    is_field = type(found).__name__ in ("member_descriptor", "_tuplegetter")
+    return all(isinstance(hook, types.WrapperDescriptorType) for hook in hooks) and (
+        is_field or kind is types.CellType or not hasattr(type(found), "__get__")
+    )
+
+
+def is_tame(code: Segment, op: Op, operands: Sequence[Value]) -> bool:
+    if OPS.get(op.name) is not op or any(isinstance(each, Cursor) for each in operands):
+        return False
+    if op.name in ("getattr", "setattr"):
+        return len(operands) == 2 + (op.name == "setattr") and _is_plain_attribute(*operands[:2])
+    if op.rule in ("shadows", "cell"):
+        return kind_of(operands[0]) is not None
+    if op.name in ("call", "call_dynamic"):
+        return _is_tame_function(code, operands[0]) and all(map(_is_plain, operands[1:]))
+    if op.effect is Effect.OPAQUE and op.name not in _CONSUMERS and op.rule != "advance":
+        return False
+    if op.rounds and not any(_dtype(o) is not None or kind_of(o) is complex for o in operands):
+        # Its own gate decides, so that the bits never depend on which way it was reached.
+        return False
+    if op.name in _STORING:
+        return op.name == "make_list" or all(map(_is_plain, operands[:-1]))
+    return all(map(_is_plain, operands))
+
+
+def call_in_place(
+    code: Segment, op: Op, operands: list[Value], keywords: Sequence[str], hint: Hint
+) -> tuple[Value, Int]:
+    """The result, and how much sooner the next tick has to come."""
+    if hint.dtype is not None and hint.shape is None:
+        raise Decline("a result that is large or strided")
+    fn, inputs = code.fn, code.inputs
+    if op.name == "setattr":
+        inputs.volatile.add(static(operands[1]))
+    writes = op.effect is Effect.WRITES or op.name == "setattr"
+    if writes and kind_of(operands[0]) in (*_MAPPINGS, types.ModuleType):
+        # A module's attributes are globals, and a dict may be an object's `__dict__`.
+        keys = [each.value for each in operands[1:2] if isinstance(each, Const)]
+        inputs.volatile.update([DICT_ITEMS, *(key for key in keys if type(key) is str)])
+    if op.name in _COMPARING and any(
+        kind_of(each) in (list, deque) or isinstance(each, Items) for each in operands
+    ):
+        inputs.volatile.add(ANYTHING)
+    if op.name == "getitem" and kind_of(operands[0]) is defaultdict:
+        inputs.volatile.add(ANYTHING)
+    code.flush()
+    fn.call("ab_prepare", None, code.context)
+    if op.rule == "advance":
+        code.commit()
+        found = fn.call("ab_next", I64, boxing.address_of(code, operands[0]), code.spill)
+    else:
+        arguments = boxing.in_words(code, boxing.box_operands(code, operands))
+        code.commit()
+        is_method = op.name[0] == "."
+        callee = inputs.constant(op.name[1:] if is_method else op.kernel)
+        names = inputs.constant(tuple(keywords)) if keywords else 0
+        found = fn.call("ab_call", I64, callee, int(is_method), arguments, len(operands), names)
+    record = fn.call("ab_adopt", I64, code.context, found)
+    code.check_call(record.ne(0))
+    code.held[record] += 1
+    code.acted = True
+    result: Value = Boxed(record, hint)
+    if op.rule == "advance":
+        result = Group(tuple, (operands[0], truth(fn.load(code.spill).ne(0)), result))
+    small = all(
+        isinstance(p, Scalar) or (kind_of(p) is not np.ndarray and not hasattr(p, "shape"))
+        for o in operands
+        for p in parts(o)
+    )
+    return result, _BRIEF_CALL if small and op.name not in _CONSUMERS else _ANY_CALL

@@ -1,0 +1,1 @@
+"""The routines, written as IR, that all generated code shares."""

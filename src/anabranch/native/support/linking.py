@@ -1,0 +1,55 @@
+"""The routines that all regions share. Each part is compiled when it is first needed."""
+
+import re
+import threading
+from collections.abc import Iterable
+from functools import cache
+from types import ModuleType
+
+from anabranch.native.llvm.ir import Module
+from anabranch.native.llvm.machine import MachineCode, name_address
+from anabranch.native.support import blocks, calls, crossing, lists, memory
+
+_addresses: dict[str, int] = {}
+_lock = threading.RLock()
+
+
+@cache
+def _part_with(name: str) -> Module:
+    return next(part for part in map(_written, _PARTS) if name in _exports(part))
+
+
+_PARTS = (memory, crossing, blocks, lists, calls)
+
+
+@cache
+def _written(part: ModuleType) -> Module:
+    module = Module()
+    part.write_routines(module)
+    return module
+
+
+def _exports(module: Module) -> list[str]:
+    return re.findall(r"^define \S+ @(\w+)", module.text(), re.MULTILINE)
+
+
+def routine(name: str) -> int:
+    """The address of a routine."""
+    if name not in _addresses:
+        with _lock:
+            if name not in _addresses:
+                module = _part_with(name)
+                exports = _exports(module)
+                provide(module.declarations.keys() - exports)
+                code = MachineCode(module.text(), exports)
+                code.keep_for_ever()
+                for export, address in code.addresses.items():
+                    _addresses[name_address(export, address)] = address
+    return _addresses[name]
+
+
+def provide(symbols: Iterable[str]) -> None:
+    """Make sure of the routines among the symbols that a module refers to."""
+    for name in symbols:
+        if name.startswith("ab_"):
+            routine(name)
