@@ -65,6 +65,16 @@ TABLE = {
         """complex(x, n) < 1  complex(x, none)  abs(complex(1.7e308 + n, 1.7e308))
         complex(x, n) // 2""",
     ),
+    "isclose array_equal cross flip round divmod": (
+        """np.isclose(v, v + 1e-9 * x)  np.isclose(m, v, atol=x)  np.allclose(v, v * 1.1, 0.2)
+        np.isclose(x, n)  np.allclose(v / 0, v / 0)  np.isclose(v * np.nan, v)  np.allclose(t, 0)
+        np.allclose(v[:0], x)  np.array_equal(k, k + n - 1)  np.array_equal(v, v[1:])
+        np.array_equal(m, v)  np.cross(v[:3], v[3:6])  np.cross(m[:, :3], m[:, 1:4])
+        np.cross(k[:3], k[1:4])  np.flip(v)  np.flip(m, 1)  np.flip(t, (0, 2))  np.flip(v[:0])
+        np.round(v * 9)  (t * 9).round(2)  np.around(x)  np.round(k)  np.round(v, -1)
+        divmod(n, -3)  divmod(x, n)  divmod(k[0], n)  m[[0, n]]  m[[n, 0]] = m[[0, n]]; m.copy()""",
+        """np.isclose(v, v[1:])  np.cross(v, v)  np.flip(v, n)  divmod(n, n - n)  m[[n, 9]]""",
+    ),
     "setitem fill_in_place": (
         """v[n] = x; v.copy()  m[n, -1] = n; m.copy()  m[n] = v; m.copy()  m[:, n] = x; m.copy()
         k[n] = x; k.copy()  m[1:] = v; m.copy()  v[1:] = v[:-1]; v.copy()

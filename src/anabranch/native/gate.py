@@ -14,6 +14,7 @@ from anabranch.native.regions.inputs import Extents
 from anabranch.native.regions.recursion import RecursiveRegion
 from anabranch.native.regions.region import Region
 from anabranch.native.regions.request import Request
+from anabranch.native.regions.values import DTYPES
 from anabranch.native.variant import Variant, errors_are_quiet
 from anabranch.program.tasks import Free, Kernel
 
@@ -107,6 +108,10 @@ class Gate:
                     gates.close(self.position)
                 return None
             variant = Variant(self, region, native=False)
+            numbers = gates.stream.function.slots
+            for slot in gates.stream.tasks[self.position].reads:
+                if _is_exotic(slots[numbers[slot]]):
+                    gates.add_shortcut(self.position, slot, slots[numbers[slot]])
         self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
         return variant
 
@@ -168,6 +173,7 @@ class Gate:
 
 
 def _is_exotic(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind not in "biuf" or value.dtype.char in "eg"
-    return type(value) is complex
+    """Whether a value is an array or a NumPy scalar of a kind that native code never takes."""
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        return True
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.type not in DTYPES

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from anabranch.native.feedback import Feedback
 from anabranch.native.notes import Note
 from anabranch.native.survey import Survey
@@ -42,6 +44,9 @@ class Gates:
         self.notes: dict[int, Note] = {}
         self.lock = threading.RLock()
         self._moved = moved
+        #: For an op that rounds, an operand and the types that rule native code out: Python tests
+        #: for those itself, and comes to the gate only with others.
+        self.shortcuts: dict[int, tuple[str, type, type | None]] = {}
         self._closed: set[int] = set()
         self._gates: dict[int, Any] = {}
         in_loops = {at for header, last in stream.flow.loops.items() for at in range(header, last)}
@@ -83,7 +88,7 @@ class Gates:
     def open_after(self, position: int) -> None:
         """Python had to run the task before this position."""
         for start in self._start_after(position):
-            if start not in self.positions and start not in self._closed:
+            if not (start in self.positions or start in self._closed or start in self.shortcuts):
                 self.positions.add(start)
                 self._moved(start)
 
@@ -91,6 +96,13 @@ class Gates:
         self._closed.add(position)
         self.positions.discard(position)
         self._moved(position)
+
+    def add_shortcut(self, position: int, slot: str, value: Any) -> None:
+        if position not in self.shortcuts:
+            items = value.dtype.type if type(value) is np.ndarray else None
+            self.shortcuts[position] = slot, type(value), items
+            self.positions.discard(position)
+            self._moved(position)
 
     def _promote(self, position: int) -> None:
         """Python has run a task so often that its loops are to be compiled round it."""
@@ -111,7 +123,7 @@ class Gates:
         from anabranch.native.gate import Gate
 
         position, single = code % self.bypass, code >= 2 * self.bypass
-        if not (single or code in self.positions):
+        if not (single or code in self.positions or code in self.shortcuts):
             return None
         if code not in self._gates:
             self._gates[code] = Gate(self, position, single)

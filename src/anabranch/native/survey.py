@@ -96,5 +96,10 @@ class Survey:
                 return False
             if slot in tasks[at].reads:
                 rule = self.rule(at)
-                return rule in _LIST_READERS or (rule == "list" and self.is_read_at_once(at))
+                is_index = rule in ("getitem", "setitem") and tasks[at].reads.index(slot) == 1
+                return (
+                    is_index
+                    or rule in _LIST_READERS
+                    or (rule == "list" and self.is_read_at_once(at))
+                )
         return False

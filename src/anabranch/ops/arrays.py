@@ -82,6 +82,12 @@ both("transpose swapaxes", VIEW, rule="transpose")
 both("squeeze", VIEW, rule="squeeze")
 function("expand_dims", VIEW, rule="expand_dims")
 function("lib.stride_tricks.sliding_window_view", VIEW, rule="windows")
+function("isclose allclose", rule="isclose")
+function("array_equal", rule="array_equal")
+function("cross", rule="cross")
+function("flip", VIEW, rule="flip")
+both("round", VIEW, rule="round")
+function("around", VIEW, rule="round")
 method("item", rule="item")
 method("fill", WRITES, rule="fill_in_place")
 attribute("T", rule="transpose")
@@ -108,14 +114,14 @@ function("linalg.matrix_power", VIEW, heavy=True)
 both("trace compress choose")
 function(
     """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
-    column_stack dstack delete insert argwhere take_along_axis select cross ptp angle
-    sinc isclose allclose array_equal unravel_index ravel_multi_index hanning hamming blackman
+    column_stack dstack delete insert argwhere take_along_axis select ptp angle
+    sinc unravel_index ravel_multi_index hanning hamming blackman
     kaiser vander resize result_type finfo iinfo isscalar issubdtype broadcast_shapes dtype
     fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift packbits unpackbits"""
 )
-both("round diagonal", VIEW)
+both("diagonal", VIEW)
 function(
-    """around real imag diag flip fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays split
+    """real imag diag fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays split
     array_split meshgrid ix_ atleast_1d atleast_2d asanyarray asfortranarray nan_to_num float16
     complex64 complex128""",
     VIEW,

@@ -98,7 +98,8 @@ define("advance", advance, OPAQUE, rule="advance")
 define("raise", raise_error, OPAQUE)
 
 define("complex", complex, rule="complex")
-for _builtin in (divmod, str, repr, format):
+define("divmod", divmod, rule="divmod")
+for _builtin in (str, repr, format):
     define(_builtin.__name__, _builtin)
 for _consumer in (
     tuple,

@@ -65,7 +65,11 @@ class Steps(dict[int, Step]):
         in_locals = self._proved and position in self.stream.flow.loops
         while True:
             statements = self._new_statements(in_locals)
-            statements.feedback = self.gates.feedback if self.gates else None
+            if self.gates:
+                statements.feedback, statements.shortcuts = (
+                    self.gates.feedback,
+                    self.gates.shortcuts,
+                )
             writer = StepWriter(statements, position, gates)
             writer.write()
             if writer.repeats or not in_locals:

@@ -55,6 +55,7 @@ class Statements:
         self.slow = False
         #: Leave variables set until they are next assigned, as Python does.
         self.keeps_variables = False
+        self.shortcuts: dict[int, tuple[str, type, type | None]] = {}
         self.feedback: Feedback | None = None
         self._pending: list[Pending] = []
         self._folded: set[str] = set()
@@ -126,6 +127,15 @@ class Statements:
     def settle(self) -> None:
         self.store_pending()
         self.write_frees(self.take_frees())
+
+    def test_for_gate(self, position: int) -> None:
+        """Go to the task's gate, unless an operand is of a type that native code never takes."""
+        slot, kind, items = self.shortcuts[position]
+        self.settle()
+        operand = self.load(slot)
+        test = f"type({operand}) is not {self.bind(kind)}"
+        test += f" or {operand}.dtype.type is not {self.bind(items)}" if items else ""
+        self.line(f"if {test}: return {position}")
 
     def distribute(self, position: int, task: Task) -> None:
         DISTRIBUTORS[type(task)](self, position, task)

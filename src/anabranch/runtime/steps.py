@@ -9,6 +9,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from functools import partial
 from types import FunctionType, MethodType, TracebackType
 from typing import Any
 
@@ -90,6 +91,8 @@ class StepWriter:
                 return self._jump(self.flow.labels[task.label], position)
             if task is None or type(task) not in DISTRIBUTORS:
                 return self._leave(~position)
+            if position in out.shortcuts and position != self.entry:
+                out.test_for_gate(position)
             out.slow = False
             out.distribute(position, task)
             position += 1
@@ -225,4 +228,4 @@ class StepWriter:
         return step
 
 
-_PYTHON_CALLABLES = frozenset({FunctionType, MethodType})
+_PYTHON_CALLABLES = frozenset({FunctionType, MethodType, partial})

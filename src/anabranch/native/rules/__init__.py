@@ -10,6 +10,7 @@ from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Array, Decline, Lazy, Scalar, Value, settled
 from anabranch.native.rules import (
     complexes,
+    composites,
     creation,
     elementwise,
     indexing,
@@ -24,6 +25,7 @@ from anabranch.ops import Op
 
 __all__ = [
     "apply_rule",
+    "composites",
     "creation",
     "elementwise",
     "indexing",

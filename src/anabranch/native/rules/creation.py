@@ -132,11 +132,14 @@ def _array(code: Segment, op: Op, a: Value, /, dtype: Value | None = None) -> Va
             if op.variant == "array"
             else elementwise.cast(code, a, wanted)
         )
+    code.check(isinstance(a, Group) or op.variant != "ascontiguousarray", "a single number")
+    return from_items(code, a, dtype)
+
+
+def from_items(code: Segment, a: Value, dtype: Value | None = None) -> Array:
     code.flush()
     outer, items = _nested(settled(a))
-    if len({len(item.shape) for item in items.values()}) > 1 or (
-        not outer and op.variant[2] == "c"
-    ):
+    if len({len(item.shape) for item in items.values()}) > 1:
         raise Decline("ragged sequences")
     wanted = dtype_option(dtype, common_dtype([Scalar(item.dtype, 0) for item in items.values()]))
     inner = next(iter(items.values())).shape
@@ -206,7 +209,7 @@ def _concatenate(code: Segment, op: Op, /, *operands: Value, axis: Value | None 
     pieces: list[Any] = []
     for piece in map(settled, operands if name == "append" else views.items_of(operands[0])):
         if isinstance(piece, Group):
-            piece = _array(code, op, piece)
+            piece = from_items(code, piece)
         pieces.append(piece if isinstance(piece, Scalar) else code.force(piece))
     if name in ("append", "hstack") and axis is None and all(len(p.shape) < 2 for p in pieces):
         return _join(code, pieces, 0)

@@ -22,7 +22,7 @@ from anabranch.native.regions.values import (
     size_of,
     static,
 )
-from anabranch.native.rules import elementwise, objects, reductions, scalars, views
+from anabranch.native.rules import creation, elementwise, objects, reductions, scalars, views
 from anabranch.native.rules.dtypes import as_value, common_dtype, convert, numeric, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.ops import OPS, Op
@@ -33,6 +33,9 @@ _WHOLE = Group(slice, (NONE,) * 3)
 
 def _keys(code: Segment, key: Value) -> list[Value]:
     keys = key.items if isinstance(key, Group) and key.kind is tuple else (key,)
+    keys = tuple(
+        creation.from_items(code, k) if isinstance(k, Group) and k.kind is list else k for k in keys
+    )
     if any(isinstance(each, Array | Lazy) and not each.shape for each in keys):
         raise Decline("an index array with no axes")
     return list(keys)

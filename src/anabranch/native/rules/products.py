@@ -38,7 +38,6 @@ def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
     code.check((depth > 0) & (size_of(shape) > 0), "an empty product")
     work = size_of([n.cast(F64) if isinstance(n, Val) else float(n) for n in (*shape, depth)])
     code.check(work <= _MOST_MULTIPLICATIONS, "a product that is large enough for BLAS")
-    code.check_axes(code.canonical((*shape, depth)))
     code.flush()
     x, y = (code.force(elementwise.cast(code, settled(each), dtype)) for each in (a, b))
     for each in (x, y):
@@ -64,6 +63,7 @@ def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
             gemm.row_products(code, rows, _with_unit_stride(code, vector), result)
             return result
         x, y = vector, matrix
+    code.check_axes(code.canonical(shape))
     flat = replace(result, shape=(*batch, x.shape[-2], y.shape[-1]))
     gemm.tiled_product(code, x, y, flat, depth)
     return result
