@@ -98,6 +98,10 @@ class Feedback:
         }
         self._promote(position)
 
+    def suggest(self, position: int, hint: Hint) -> None:
+        """For a task that native code runs, and that Python may therefore never see."""
+        self._seen.setdefault(position, [[hint, 1]])
+
     def expected(self, position: int) -> Hint | None:
         """What a task gives nearly always, if it has been seen in a hot loop."""
         seen = self._seen.get(position)

@@ -106,10 +106,12 @@ class Gate:
                 self._skips += 1
                 if self._skips > 1 and not self._variants:
                     gates.close(self.position)
-                return None
+                if self._skips == 1 or not self._variants:
+                    return None
+                self._skips = 0
             variant = Variant(self, region, native=False)
             numbers = gates.stream.function.slots
-            for slot in gates.stream.tasks[self.position].reads:
+            for slot in gates.stream.tasks[self.position].reads if self.required else ():
                 if _is_exotic(slots[numbers[slot]]):
                     gates.add_shortcut(self.position, slot, slots[numbers[slot]])
         self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
@@ -127,7 +129,8 @@ class Gate:
     def crossing_cost(region: Region) -> int:
         """Nanoseconds to enter and leave, roughly."""
         inputs = region.inputs
-        return 250 + 15 * inputs.count + 60 * (len(inputs.extras) + len(inputs.guards))
+        paths = [*inputs.extras, *inputs.guards]
+        return 250 + 15 * inputs.count + sum(200 if "iterator_state" in p else 50 for p in paths)
 
     def start_afresh(self) -> None:
         """More is known now, so what stopped short of a task may be able to go on."""

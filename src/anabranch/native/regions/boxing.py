@@ -16,6 +16,7 @@ from anabranch.native.regions.values import (
     Boxed,
     Const,
     Cursor,
+    Decline,
     Entry,
     Group,
     Items,
@@ -60,10 +61,9 @@ def box(code: Segment, value: Value) -> Any:
         return address
     if isinstance(value, Group):
         items = in_words(code, [box(code, item) for item in value.items]), len(value.items)
-        if value.kind is tuple:
-            return fn.call("ab_tuple", I64, *items)
-        maker = make_list if value.kind is list else value.kind
-        return fn.call("ab_call", I64, code.inputs.constant(maker), 0, *items, 0)
+        if value.kind in (tuple, list):
+            return fn.call("ab_sequence", I64, *items, int(value.kind is list))
+        return fn.call("ab_call", I64, code.inputs.constant(value.kind), 0, *items, 0)
     assert isinstance(value, Scalar | Array)
     dtype = capi.dtype_address(fn, value.dtype)
     if isinstance(value, Scalar):
@@ -71,10 +71,6 @@ def box(code: Segment, value: Value) -> Any:
         return fn.call("ab_box_scalar", I64, kind, dtype, weak, in_words(code, [number]))
     layout = len(value.shape), capi.WRITEABLE * value.writeable, value.dtype.itemsize
     return fn.call("ab_box_array", I64, dtype, *layout, in_words(code, array_words(value)))
-
-
-def make_list(*items: Any) -> list[Any]:
-    return list(items)
 
 
 def box_operands(code: Segment, operands: list[Value]) -> list[Val]:
@@ -115,6 +111,26 @@ def unbox(code: Segment, value: Value) -> Value:
     return _unbox(code, Record(code.fn, value.record).array, value.hint, value.record)
 
 
+def unbox_borrowed(code: Segment, thing: Val, hint: Hint) -> Value:
+    """An object that a container holds. Taking it may let go of others, so it is held first."""
+    if hint.dtype is not None and hint.shape is None:
+        raise Decline("an item that is large or strided")
+    if hint.kinds and all(kind in PYTHON_DTYPES or kind in DTYPES for kind in hint.kinds):
+        return _unbox_number(code, thing, hint)
+    return _unbox(code, thing, hint, _adopt(code, thing))
+
+
+def _adopt(code: Segment, thing: Val) -> Any:
+    fn = code.fn
+    code.hold_gil()
+    capi.call(fn, "Py_IncRef", None, thing)
+    fn.call("ab_prepare", None, code.context)
+    record = fn.call("ab_adopt", I64, code.context, thing)
+    code.check(record.ne(0))
+    code.held[record] += 1
+    return record
+
+
 def _has_type(code: Segment, thing: Val, kind: type) -> Any:
     return code.fn.load(thing, capi.TYPE).eq(code.inputs.constant(kind))
 
@@ -135,12 +151,7 @@ def _unbox(code: Segment, thing: Val, hint: Hint, record: Int | None) -> Value:
         items = (fn.load(thing, capi.TUPLE_ITEMS + WORD * n) for n in range(len(hint.items)))
         pairs = zip(items, hint.items, strict=True)
         return Group(tuple, tuple(_unbox(code, item, each, None) for item, each in pairs))
-    if record is None:
-        fn.call("ab_hold", None, code.context)
-        capi.call(fn, "Py_IncRef", None, thing)
-        record = fn.call("ab_adopt", I64, code.context, thing)
-        code.check(record.ne(0))
-        code.held[record] += 1
+    record = _adopt(code, thing) if record is None else record
     if hint.dtype is None:
         return Boxed(record, hint, checked=True)
     if not is_native(hint):

@@ -50,18 +50,8 @@ _STORING = {"make_list", "setitem", "setattr", ".append", ".appendleft", ".inser
 #: Opaque in general, but not on plain containers.
 _CONSUMERS = {"tuple", "list", "set", "sum", "min", "max", "any", "all", "sorted", "loop_iter"}
 #: These compare a container's items, whose methods may be the user's after all.
-_COMPARING = {
-    "call",
-    "sorted",
-    "min",
-    "max",
-    "sum",
-    "contains",
-    ".sort",
-    ".index",
-    ".count",
-    ".remove",
-}
+_COMPARING = {"call", "sorted", "min", "max", "sum", "contains"}
+_COMPARING |= {".sort", ".index", ".count", ".remove"}
 #: In the nanoseconds that pace ticks. A call on containers is brief as a rule, but need not be.
 _BRIEF_CALL, _ANY_CALL = 40_000, 1 << 40
 
@@ -72,6 +62,8 @@ def kind_of(value: Value) -> type | None:
             return type(value.sample)
         case Const():
             return type(value.value)
+        case Items():
+            return list
         case Group(kind=kind) if kind is complex:
             return complex
         case Boxed() if value.checked:
@@ -164,9 +156,7 @@ def call_in_place(
         # A module's attributes are globals, and a dict may be an object's `__dict__`.
         keys = [each.value for each in operands[1:2] if isinstance(each, Const)]
         inputs.volatile.update([DICT_ITEMS, *(key for key in keys if type(key) is str)])
-    if op.name in _COMPARING and any(
-        kind_of(each) in (list, deque) or isinstance(each, Items) for each in operands
-    ):
+    if op.name in _COMPARING and any(kind_of(each) in (list, deque) for each in operands):
         inputs.volatile.add(ANYTHING)
     if op.name == "getitem" and kind_of(operands[0]) is defaultdict:
         inputs.volatile.add(ANYTHING)
@@ -179,9 +169,12 @@ def call_in_place(
         arguments = boxing.in_words(code, boxing.box_operands(code, operands))
         code.commit()
         is_method = op.name[0] == "."
-        callee = inputs.constant(op.name[1:] if is_method else op.kernel)
-        names = inputs.constant(tuple(keywords)) if keywords else 0
-        found = fn.call("ab_call", I64, callee, int(is_method), arguments, len(operands), names)
+        if op.rule == "list" and not keywords:
+            found = fn.call("ab_sequence", I64, arguments, len(operands), 1)
+        else:
+            callee = inputs.constant(op.name[1:] if is_method else op.kernel)
+            names = inputs.constant(tuple(keywords)) if keywords else 0
+            found = fn.call("ab_call", I64, callee, int(is_method), arguments, len(operands), names)
     record = fn.call("ab_adopt", I64, code.context, found)
     code.check_call(record.ne(0))
     code.held[record] += 1

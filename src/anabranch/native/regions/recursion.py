@@ -20,8 +20,9 @@ from anabranch.program.tasks import Call, Return, Task
 #: A frame's first word is the number of its site.
 _FRAME_WORDS, _MOST_FRAMES = 48, 160
 _MOST_VERSIONS = 3
-#: What Python spends on a call and its return, in nanoseconds.
+#: In nanoseconds: what Python spends on a call and its return, and on taking over a frame.
 _CALL_COST = 600
+_UNWINDING_COST = 3000
 #: Where calls and returns meet. Neither is the position of a task.
 _CALLED, _RETURNED = -1, -2
 _RESULT = "result"
@@ -191,5 +192,6 @@ class RecursiveRegion(Region):
         fn.branch(self._top.value.eq(self._bottom), bottom, deep)
         fn.block, known = deep, dict(fn.known)
         self._boxed.value = fn.call("ab_box_frame", I64, context, self._boxed.value, number, words)
+        self.code.saved.value -= _UNWINDING_COST
         fn.jump(self._unwind)
         fn.block, fn.known = bottom, known

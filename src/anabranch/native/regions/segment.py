@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from operator import mul
 from typing import Any
 
+from anabranch.native.feedback import Hint
 from anabranch.native.kernels.formulas import Formulas
 from anabranch.native.kernels.kernel import ARGUMENT_BYTES, Kernel, is_brief
 from anabranch.native.kernels.nest import Nest, Reduction, aligned_strides
@@ -37,7 +38,7 @@ from anabranch.native.regions.values import (
 )
 from anabranch.native.support.blocks import SHARED_NANOSECONDS
 from anabranch.native.support.memory import LARGEST_SMALL
-from anabranch.native.support.structs import BORROWED, Record
+from anabranch.native.support.structs import BORROWED, Context, Record
 
 Slots = dict[str, Value]
 #: Larger shapes are left to NumPy, which says so if there is no memory for them.
@@ -66,6 +67,8 @@ class Segment:
         self.position = 0
         #: The slots that the present task overwrites, or that are freed straight after it.
         self.ending: Sequence[str] = ()
+        #: What the present task has been seen to give.
+        self.hint: Hint | None = None
         self.checkpoint = Checkpoint(0, {}, frozenset())
         #: The references to each record that this code owns.
         self.held: Counter[Val] = Counter()
@@ -158,6 +161,10 @@ class Segment:
         if not is_brief(nanoseconds):
             with self.fn.when(nanoseconds >= SHARED_NANOSECONDS):
                 self.fn.call("ab_let_go", None, self.context)
+
+    def hold_gil(self) -> None:
+        with self.fn.when(Context(self.fn, self.context).thread.ne(0), rarely=True):
+            self.fn.call("ab_hold", None, self.context)
 
     def kernel(self) -> Kernel:
         return Kernel(self.fn, self._arguments)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from anabranch.native.feedback import Hint, hint_of
 from anabranch.native.llvm.ir import I64, Fn, Module
 from anabranch.native.notes import Note
 from anabranch.native.regions import boxing, draws, guests
@@ -13,11 +14,15 @@ from anabranch.native.regions.inputs import Inputs
 from anabranch.native.regions.request import Lessons, Request
 from anabranch.native.regions.segment import Checkpoint, Segment
 from anabranch.native.regions.values import (
+    NONE,
+    PYTHON_TYPES,
     Boxed,
     Const,
     Decline,
     Entry,
     Group,
+    Items,
+    Scalar,
     Value,
     constant,
     describe,
@@ -61,7 +66,7 @@ class Straight:
     @property
     def holds_gil(self) -> bool:
         """Whether the code may use Python objects as it goes."""
-        users = ("ab_hold", "ab_prepare", "ab_lock", "ab_list_length", "ab_list_get", "ab_list_put")
+        users = ("ab_hold", "ab_prepare", "ab_lock", "ab_list_put")
         return any(name in self.module.declarations for name in users)
 
     def _entry(self, slot: str) -> Entry:
@@ -131,7 +136,7 @@ class Straight:
 
     def _kernel(self, task: Kernel, position: int) -> Sequence[Value]:
         code, op = self.code, self.function.code.op(task.op)
-        hint = self.request.feedback.expected(position)
+        hint = code.hint = self.request.feedback.expected(position)
         if (
             op.rule is None
             and hint is None
@@ -146,6 +151,8 @@ class Straight:
         try:
             result, cost = self._generated(op, task, operands)
             note = None
+            if any(isinstance(each, Entry | Items) for each in operands):
+                self._suggest(position, result)
         except Decline as reason:
             if hint is None or code.acted or not guests.is_tame(code, op, operands):
                 raise
@@ -163,6 +170,14 @@ class Straight:
         self.rounds |= op.rounds and not note
         self.notes[position] = note or Note(True, describe(results[0]) if results else "")
         return results
+
+    def _suggest(self, position: int, result: Value) -> None:
+        """Elsewhere this operand may be known only at run time, and the task be called in place."""
+        if isinstance(result, Scalar) and isinstance(result.weak, bool):
+            kind = PYTHON_TYPES[result.dtype] if result.weak else result.dtype.type
+            self.request.feedback.suggest(position, Hint(frozenset([kind])))
+        elif isinstance(result, Entry) or result is NONE:
+            self.request.feedback.suggest(position, hint_of(getattr(result, "sample", None)))
 
     def _generated(self, op: Op, task: Kernel, operands: list[Value]) -> tuple[Value, int]:
         if op.kernel is operator.call and operands and not task.keywords:

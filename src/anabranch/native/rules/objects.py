@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.native.feedback import hint_of
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I64, Int, ceil_div, equal, negate
-from anabranch.native.regions import boxing
+from anabranch.native.llvm.ir import I64, WORD, Int, ceil_div, equal, negate
+from anabranch.native.regions import boxing, guests
 from anabranch.native.regions.exits import scalar_words
-from anabranch.native.regions.inputs import SCALAR_KINDS, holds_numbers
+from anabranch.native.regions.inputs import holds_numbers
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     DTYPES,
@@ -36,7 +37,6 @@ from anabranch.native.regions.values import (
 from anabranch.native.rules import scalars, views
 from anabranch.native.rules.dtypes import Ambiguous, tensor
 from anabranch.native.rules.registry import rule
-from anabranch.native.support import structs
 from anabranch.ops import UNBOUND, Op
 
 
@@ -63,7 +63,7 @@ def _row(code: Segment, array: Array, offset: Int, exists: Int = True) -> Value:
 
 
 def item_of(code: Segment, container: Value, key: Value) -> Value:
-    if isinstance(container, Items):
+    if is_list(container):
         return _list_item(code, container, scalars.index_of(code, key))
     if isinstance(container, Group) and container.kind is tuple:
         if isinstance(key, Group) and key.kind is slice:
@@ -83,24 +83,33 @@ def item_of(code: Segment, container: Value, key: Value) -> Value:
     raise Decline(f"an item of a {describe(container)}")
 
 
-def _list_item(code: Segment, items: Items, index: Int, exists: Int = True) -> Scalar:
-    """The type is a guess from the list as it is now, which each read then checks."""
-    sample = items.entry.sample[-1:] if index == -1 else items.entry.sample[:1]
-    kind = type(sample[0]) if sample else None
-    if kind not in PYTHON_DTYPES and kind not in DTYPES:
-        raise Decline("a list that is not of numbers")
-    fn, dtype = code.fn, PYTHON_DTYPES.get(kind) or DTYPES[kind]
-    expected = (
-        SCALAR_KINDS.get(kind, structs.NUMPY_SCALAR),
-        capi.address_of(fn, f"{kind.__module__}.{kind.__name__}", kind),
-    )
-    found = fn.call("ab_list_get", I64, code.context, items.address, index, *expected, code.spill)
-    code.check(found.ne(0) | negate(exists))
-    return Scalar(dtype, fn.load(code.spill, 0, dtype), kind in PYTHON_DTYPES)
+def is_list(value: Value) -> bool:
+    return isinstance(value, Items) or (isinstance(value, Boxed) and guests.kind_of(value) is list)
+
+
+def _list_item(code: Segment, items: Value, index: Int, exists: Int = True) -> Value:
+    """Its type is a guess, from the list as it is now or from past reads, and is checked."""
+    fn, hint = code.fn, code.hint
+    if isinstance(items, Items) and holds_numbers(items.entry.sample) and not (hint and hint.kinds):
+        hint = hint_of(items.entry.sample[-1 if index == -1 else 0])
+    if hint is None or not hint.kinds or (exists is not True and hint.kind not in _NUMBERS):
+        raise Decline("a list whose items are not known")
+    address, size = boxing.address_of(code, items), length(code, None, items).value
+    if exists is True:
+        place = fn.load(address, capi.LIST_ITEMS) + WORD * views.wrap_index(code, index, size)
+        return boxing.unbox_borrowed(code, fn.load(place), hint)
+    assert hint.kind is not None
+    item = fn.var(code.inputs.constant(hint.kind(0)))
+    with fn.when(exists):
+        item.value = fn.load(fn.load(address, capi.LIST_ITEMS), WORD * index)
+    return boxing.unbox_borrowed(code, item.value, hint)
+
+
+_NUMBERS = {*PYTHON_DTYPES, *DTYPES}
 
 
 def _put(code: Segment, container: Value, index: Int | None, value: Value) -> Value:
-    if not isinstance(container, Items):
+    if not is_list(container):
         raise Decline(f"a change to a {describe(container)}")
     fn, number = code.fn, scalars.scalar(value)
     code.flush()
@@ -108,7 +117,11 @@ def _put(code: Segment, container: Value, index: Int | None, value: Value) -> Va
     fn.store(word, code.spill)
     boxed = kind, capi.dtype_address(fn, number.dtype), weak, code.spill
     where = (1, 0) if index is None else (0, index)
-    code.check(fn.call("ab_list_put", I64, code.context, container.address, *where, *boxed).ne(0))
+    code.check(
+        fn.call(
+            "ab_list_put", I64, code.context, boxing.address_of(code, container), *where, *boxed
+        ).ne(0)
+    )
     code.acted = True
     return NONE
 
@@ -159,8 +172,9 @@ def _range(code: Segment, op: Op, first: Value, /, *rest: Value) -> Value:
 @rule("len")
 def length(code: Segment, op: Op | None, value: Value, /) -> Scalar:
     fn = code.fn
-    if isinstance(value, Items):
-        return integer(fn.call("ab_list_length", I64, code.context, value.address))
+    if is_list(value):
+        code.hold_gil()
+        return integer(fn.load(boxing.address_of(code, value), capi.LENGTH))
     if isinstance(value, Group) and value.kind is range:
         start, stop, step = (scalars.index_of(code, item) for item in value.items)
         for bound in (start, stop, step):

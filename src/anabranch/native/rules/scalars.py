@@ -15,7 +15,6 @@ from anabranch.native.regions.values import (
     Const,
     Decline,
     Group,
-    Items,
     Lazy,
     Scalar,
     Value,
@@ -52,10 +51,8 @@ def truth_of(code: Segment, value: Value) -> Int:
         return False
     if isinstance(value, Group) and value.kind is tuple:
         return bool(value.items)
-    if isinstance(value, Items):
-        return code.fn.call("ab_list_length", I64, code.context, value.address).ne(0)
     if guests.kind_of(value) in guests.CONTAINERS:
-        code.fn.call("ab_hold", None, code.context)
+        code.hold_gil()
         return capi.call(code.fn, "PyObject_IsTrue", I32, boxing.address_of(code, value)).ne(0)
     if isinstance(value, Array | Lazy) and all(extent == 1 for extent in value.shape):
         return code.fn.load(code.force(value).data, 0, value.dtype).ne(0)

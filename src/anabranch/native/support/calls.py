@@ -9,7 +9,7 @@ from anabranch.native.support.structs import BORROWED, Context, Plan, Record
 
 
 def write_routines(module: Module) -> None:
-    for write in (_adopt, _escape, _tuple, _call, _next, _lock, _box_frame):
+    for write in (_adopt, _escape, _sequence, _call, _next, _lock, _box_frame, _list_put):
         write(module)
 
 
@@ -37,20 +37,23 @@ def _escape(module: Module) -> None:
     fn.finish(name="ab_escape")
 
 
-def _tuple(module: Module) -> None:
-    """Takes over its items. As in `call`, an item of 0 stands for an error."""
-    fn = Fn(module, 2, I64)
-    items, count = fn.parameters
-    result = fn.var(capi.call(fn, "PyTuple_New", I64, count))
-    with fn.count(0, count) as index:
-        item = fn.load(items, WORD * index)
-        with fn.when(item.eq(0) | result.value.eq(0), rarely=True):
-            for thing in (item, result.value):
-                capi.call(fn, "Py_DecRef", None, thing)
-            result.value = 0
-        with fn.when(result.value.ne(0)):
-            capi.call(fn, "PyTuple_SetItem", I32, result.value, index, item)
-    fn.finish(result.value, "ab_tuple")
+def _sequence(module: Module) -> None:
+    """A tuple or a list that takes over its items. As in `call`, 0 stands for an error."""
+    fn = Fn(module, 3, I64)
+    items, count, is_list = fn.parameters
+    for choice, kind in enumerate(("PyTuple", "PyList")):
+        with fn.when(is_list.eq(choice)):
+            result = fn.var(capi.call(fn, f"{kind}_New", I64, count))
+            with fn.count(0, count) as index:
+                item = fn.load(items, WORD * index)
+                with fn.when(item.eq(0) | result.value.eq(0), rarely=True):
+                    for thing in (item, result.value):
+                        capi.call(fn, "Py_DecRef", None, thing)
+                    result.value = 0
+                with fn.when(result.value.ne(0)):
+                    capi.call(fn, f"{kind}_SetItem", I32, result.value, index, item)
+            fn.give(result.value)
+    fn.finish(0, "ab_sequence")
 
 
 def _call(module: Module) -> None:
@@ -120,6 +123,29 @@ def _box_frame(module: Module) -> None:
         capi.call(fn, "PyList_Append", I32, Record(fn, holder.value).array, results)
     capi.call(fn, "Py_DecRef", None, results)
     fn.finish(holder.value, "ab_box_frame")
+
+
+def _list_put(module: Module) -> None:
+    """Box a number, and append it or store it at an index. Gives 0 where it fails."""
+    fn = Fn(module, 8, I64)
+    context, items, appends, index, *scalar = fn.parameters
+    fn.call("ab_hold", None, context)
+    position = fn.var(0)
+    with fn.when(appends.eq(0)):
+        length = fn.load(items, capi.LENGTH)
+        position.value = fn.select(index < 0, index + length, index)
+        with fn.when((position.value < 0) | (position.value >= length), rarely=True):
+            fn.give(0)
+    item = fn.call("ab_box_scalar", I64, *scalar)
+    failed = fn.var(item.eq(0))
+    with fn.when(~failed.value & appends.ne(0)):
+        failed.value = capi.call(fn, "PyList_Append", I32, items, item).ne(0)
+        capi.call(fn, "Py_DecRef", None, item)
+    with fn.when(~failed.value & appends.eq(0)):
+        capi.call(fn, "PyList_SetItem", I32, items, position.value, item)
+    with fn.when(failed.value, rarely=True):
+        capi.call(fn, "PyErr_Clear", None)
+    fn.finish((~failed.value).cast(I64), "ab_list_put")
 
 
 _ACQUIRE = "acquire"

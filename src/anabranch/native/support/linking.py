@@ -8,7 +8,7 @@ from types import ModuleType
 
 from anabranch.native.llvm.ir import Module
 from anabranch.native.llvm.machine import MachineCode, name_address
-from anabranch.native.support import blocks, calls, crossing, lists, memory
+from anabranch.native.support import blocks, calls, crossing, memory
 
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
@@ -19,7 +19,7 @@ def _part_with(name: str) -> Module:
     return next(part for part in map(_written, _PARTS) if name in _exports(part))
 
 
-_PARTS = (memory, crossing, blocks, lists, calls)
+_PARTS = (memory, crossing, blocks, calls)
 
 
 @cache
