@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from anabranch.api.functions import JitFunction, jit
+from anabranch.api.graph_builder import GraphBuilder
+from anabranch.api.kernels import kernel
+from anabranch.api.programs import Program, load, verify
 from anabranch.errors import CompileError, DeadlockError, Error, ProgramError
-from anabranch.functions import JitFunction, jit
-from anabranch.graph_builder import GraphBuilder
-from anabranch.kernels import kernel
 from anabranch.ops.selection import NoKernelError
 from anabranch.program import tasks
 from anabranch.program.verifier import Verdict
-from anabranch.programs import Program, load, verify
 from anabranch.runtime.workers import Runtime
 from anabranch.traces import KernelCall, Trace, load_trace, stop_at_nan, trace
 

@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from anabranch import gil
-from anabranch.awaitable import Options
+from anabranch.api.options import Options
 from anabranch.compiler import compile_graph
 from anabranch.errors import ProgramError
 from anabranch.ops.selection import describe_choice, for_processors

@@ -23,3 +23,10 @@ class ProvedDeadlockError(ProgramError, DeadlockError):
 
 for _error in (Error, CompileError, ProgramError, DeadlockError):
     _error.__module__ = "anabranch"
+
+
+def check_integer(name: str, value: object, least: int | None = None) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if least is not None and value.__index__() < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")

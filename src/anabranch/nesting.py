@@ -4,7 +4,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Self
 
-from anabranch.awaitable import Options, Runnable
+from anabranch.api.options import Options
+from anabranch.api.runnable import Runnable
 from anabranch.builds import Arguments, Variants
 from anabranch.errors import CompileError
 from anabranch.runtime.cursor import Cursor

@@ -11,7 +11,7 @@ import trio
 
 import anabranch as ab
 from anabranch import tasks
-from anabranch.runtime import traced_steps
+from anabranch.runtime.traced import steps as traced_steps
 from anabranch.traces import analysis
 from benchmarks.programs.workloads import WORKLOADS
 from tests.traces.programs import doubling, five_trips, line_of, spin, traced

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.api.programs import Program
 from anabranch.cli.failures import Failure
-from anabranch.programs import Program
 
 _NAMED = re.compile(r"""([^\s=\[\](){}'",]+)=(.*)""", re.DOTALL)
 _ARRAY_FILE = re.compile(r"(.+\.np[yz])(?::(.+))?", re.IGNORECASE | re.DOTALL)

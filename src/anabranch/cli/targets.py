@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import anabranch as ab
-from anabranch.awaitable import Runnable
+from anabranch.api.runnable import Runnable
 from anabranch.cli.failures import Failure, explain
 
 

@@ -8,9 +8,9 @@ except ModuleNotFoundError as error:
         name="onnx",
     ) from error
 
+from anabranch.api.programs import Program
 from anabranch.onnx.files import ModelSource
 from anabranch.onnx.loading import import_model
-from anabranch.programs import Program
 
 __all__ = ["load"]
 

@@ -8,7 +8,7 @@ from anabranch.runtime.cursor import Cursor, Stopped
 from anabranch.runtime.frames import Frame
 from anabranch.runtime.run import Run, Runnable
 from anabranch.runtime.tracebacks import failed_at
-from anabranch.runtime.tracing import new_run
+from anabranch.runtime.traced import new_run
 
 
 def run_within(owner: Runnable, arguments: tuple[Any, ...], outer: Cursor) -> Any:

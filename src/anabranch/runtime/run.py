@@ -17,6 +17,7 @@ from anabranch.runtime.callers import (
     current_caller,
     ignore,
     in_thread,
+    loop_for,
 )
 from anabranch.runtime.cursor import Cursor
 from anabranch.runtime.frames import Frame, is_cancel
@@ -373,7 +374,7 @@ class Run:
         """Start a side stream's trio task. Any thread may call this."""
         cursor = self.cursor_type(self, number, contextvars.Context())
         cursor.frame = frame
-        loop = self._caller.loop()
+        loop = loop_for(self._caller)
         loop.run_sync_soon(self._start_side_stream, cursor, loop)
         return cursor
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from anabranch.cpus import usable_cpus
-from anabranch.errors import Error
+from anabranch.errors import Error, check_integer
 from anabranch.native.team import Team
 from anabranch.runtime.admission import Admission
 from anabranch.runtime.buffers import BufferPool
@@ -21,13 +21,6 @@ if TYPE_CHECKING:
 
 #: How long the interpreter's exit waits for bursts to stop.
 _EXIT_WAIT = 0.1
-
-
-def check_integer(name: str, value: object, least: int | None = None) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if least is not None and value.__index__() < least:
-        raise ValueError(f"{name} must be at least {least}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -96,9 +89,6 @@ class Runtime:
         self._lock = threading.Lock()
         self._when_dropped = weakref.finalize(self, _end_threads, self.scheduler, self.team)
         self._when_dropped.atexit = False
-
-    def share_interpreter(self, cursor: "Cursor") -> None:
-        cursor.share_interpreter()
 
     def record_end(self, cursor: "Cursor", outcome: str) -> None:
         with self._lock:

@@ -5,9 +5,11 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from anabranch import gil, shipping
+from anabranch import gil
+from anabranch.api import shipping
+from anabranch.api.options import OptionValues
 from anabranch.builds import Arguments, Build, Checked
 from anabranch.compiler import compile_graph
 from anabranch.errors import ProgramError
@@ -90,9 +92,9 @@ class Program(Nesting):
             # The graph stays behind, so the code that these options gave goes in its place.
             original = Program.__new__(Program)
             original.__setstate__((self.code, self._signature, self.inputs, self.outputs))
-        return shipping.with_options, (original, shipping.option_values(self._options))
+        return shipping.with_options, (original, self._options.values())
 
-    def options(self, **changes: Any) -> Self:
+    def options(self, **changes: Unpack[OptionValues]) -> Self:
         """A twin that runs with other options. `streams` applies if it came from a graph."""
         twin = super().options(**changes)
         twin._original, twin._own_build = self._original or self, None

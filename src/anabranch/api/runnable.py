@@ -2,13 +2,14 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from anabranch import gil
-from anabranch.batches import Batch
+from anabranch.api.batches import Batch
+from anabranch.api.options import Options, OptionValues
+from anabranch.errors import check_integer
 from anabranch.graph.nodes import Callee
 from anabranch.runtime.callers import Caller, ThreadCaller, current_caller, in_thread
 from anabranch.runtime.cursor import Cursor
@@ -17,8 +18,8 @@ from anabranch.runtime.loader import LoadedProgram
 from anabranch.runtime.nested import run_within
 from anabranch.runtime.run import Run, wrong_use
 from anabranch.runtime.tracebacks import hide_our_frames
-from anabranch.runtime.tracing import new_run
-from anabranch.runtime.workers import Runtime, check_integer, default_runtime
+from anabranch.runtime.traced import new_run
+from anabranch.runtime.workers import default_runtime
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -28,33 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 #: How many items of a `map` an executor, whose size we cannot know, is given at once.
 _EXECUTOR_CONCURRENCY = 256
-
-
-@dataclass(frozen=True)
-class Options:
-    processors: Sequence[str] = ("native", "numpy")
-    streams: int | None = None
-    priority: int = 0
-    runtime: Runtime | None = None
-    read_ahead: int | str = 0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.processors, list | tuple):
-            raise TypeError(f"processors must be a list such as ['numpy'], not {self.processors!r}")
-        if list(self.processors) not in (["native", "numpy"], ["numpy"]):
-            raise ValueError(
-                f"processors must be ['native', 'numpy'] or ['numpy'], not {self.processors!r}.\n"
-                "  'numpy' comes last, because it runs whatever the others have no kernel for."
-            )
-        object.__setattr__(self, "processors", tuple(self.processors))
-        check_integer("streams", 1 if self.streams is None else self.streams, 1)
-        check_integer("priority", self.priority)
-        if not isinstance(self.runtime, Runtime | None):
-            raise TypeError(f"runtime must be an anabranch.Runtime or None, not {self.runtime!r}")
-        if not isinstance(self.read_ahead, str):
-            check_integer("read_ahead", self.read_ahead, 0)
-        elif self.read_ahead != "latest":
-            raise ValueError(f"read_ahead must be a count or 'latest', not {self.read_ahead!r}")
 
 
 class Runnable(Callee):
@@ -172,7 +146,7 @@ class Runnable(Callee):
             hide_our_frames(error)
             raise
 
-    def options(self, **changes: Any) -> Self:
+    def options(self, **changes: Unpack[OptionValues]) -> Self:
         """A twin that shares this one's compiled code, and runs with other options.
 
         Args:
@@ -182,12 +156,7 @@ class Runnable(Callee):
             runtime: the `Runtime` whose workers run it.
             read_ahead: how many values a generator may lead its reader by, or "latest".
         """
-        names = [field.name for field in fields(Options)]
-        if unknown := [name for name in changes if name not in names]:
-            raise TypeError(
-                f"there is no option {unknown[0]!r}.\n  The options are {', '.join(names)}."
-            )
         twin = copy.copy(self)
-        twin._options = replace(self._options, **changes)
+        twin._options = self._options.changed(changes)
         twin._priority = twin._options.priority
         return twin

@@ -13,7 +13,7 @@ from anabranch.runtime.tracebacks import add_note, hide_our_frames
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-    from anabranch.awaitable import Runnable
+    from anabranch.api.runnable import Runnable
 
 
 class Batch:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from anabranch.api.programs import Program
 from anabranch.errors import CompileError
 from anabranch.graph.builder import Builder, OpLike
 from anabranch.graph.checker import check_graph
@@ -28,7 +29,6 @@ from anabranch.graph.nodes import (
 )
 from anabranch.graph.shapes import probe
 from anabranch.program.code import Port
-from anabranch.programs import Program
 from anabranch.source import Source
 
 N = TypeVar("N", bound=Node)

@@ -1,10 +1,10 @@
-"""Chooses between a plain run and one that records a trace."""
+"""Runs that record a trace. They are subclasses, so a plain run has no tracing code in it."""
 
 from typing import Any
 
 from anabranch.runtime.callers import Caller
 from anabranch.runtime.run import Run, Runnable
-from anabranch.runtime.traced_run import TracedRun
+from anabranch.runtime.traced.run import TracedRun
 from anabranch.runtime.workers import Runtime
 from anabranch.traces.session import active
 

@@ -15,7 +15,6 @@ from collections import ChainMap, OrderedDict
 from types import CellType, CodeType, ModuleType
 from typing import Any
 
-from anabranch.awaitable import Options
 from anabranch.program.code import Code
 
 _MOST_RECEIVED = 32
@@ -112,10 +111,6 @@ def _unpack(parcel: bytes) -> Any:
                 _received.popitem(last=False)
         _received.move_to_end(key)
         return _received[key]
-
-
-def option_values(options: Options) -> dict[str, Any]:
-    return {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
 
 
 def with_options(runnable: Any, options: dict[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from types import FunctionType, MethodType
 from typing import (
     TYPE_CHECKING,
@@ -12,7 +12,6 @@ from typing import (
     ParamSpec,
     Protocol,
     Self,
-    TypedDict,
     TypeVar,
     Unpack,
     overload,
@@ -20,15 +19,15 @@ from typing import (
 
 import numpy as np
 
-from anabranch import shipping
-from anabranch.binding import Binder
+from anabranch.api import shipping
+from anabranch.api.binding import Binder
+from anabranch.api.options import OptionValues
+from anabranch.api.programs import Program
 from anabranch.builds import Arguments, Build, Variants
 from anabranch.errors import CompileError, ProgramError
 from anabranch.nesting import Nesting
 from anabranch.program.code import Code, Port
-from anabranch.programs import Program
 from anabranch.runtime.loader import LoadedProgram
-from anabranch.runtime.workers import Runtime
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -72,7 +71,7 @@ class JitFunction(Nesting, Generic[P, R]):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None or self._receiver else _bound(self, instance)
 
-    def options(self, **changes: Any) -> Self:
+    def options(self, **changes: Unpack[OptionValues]) -> Self:
         """A twin that runs with other options, and shares this function's compiled code."""
         twin = super().options(**changes)
         twin._original = self._original or self
@@ -122,12 +121,12 @@ class JitFunction(Nesting, Generic[P, R]):
         if self._original is None:
             return shipping.by_value(self)
         if self._receiver:
-            unbound = self._original.options(**shipping.option_values(self._options))
+            unbound = self._original.options(**self._options.values())
             return _bound, (unbound, *self._receiver)
-        return shipping.with_options, (self._original, shipping.option_values(self._options))
+        return shipping.with_options, (self._original, self._options.values())
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._variants.function, shipping.option_values(self._options)
+        return self._variants.function, self._options.values()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         function, options = state
@@ -165,7 +164,7 @@ class FunctionProgram(Program):
         self.__name__, self._is_generator = function.__name__, function._is_generator
         self.inputs, self.outputs = [Port(each.name) for each in function._parameters()], ()
 
-    def options(self, **changes: Any) -> Self:
+    def options(self, **changes: Unpack[OptionValues]) -> Self:
         return type(self)(self._origin.options(**changes), self._examples)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -197,14 +196,6 @@ class FunctionProgram(Program):
         return self._origin._build(self._no_examples()).code, self._origin._receiver
 
 
-class _OptionValues(TypedDict, total=False):
-    processors: Sequence[str]
-    streams: int | None
-    priority: int
-    runtime: Runtime | None
-    read_ahead: int | str
-
-
 class _Decorator(Protocol):
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> JitFunction[P, R]: ...
@@ -214,12 +205,12 @@ class _Decorator(Protocol):
 
 @overload
 def jit(
-    function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[_OptionValues]
+    function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[OptionValues]
 ) -> JitFunction[P, R]: ...
 @overload
-def jit(function: Callable[P, R], /, **options: Unpack[_OptionValues]) -> JitFunction[P, R]: ...
+def jit(function: Callable[P, R], /, **options: Unpack[OptionValues]) -> JitFunction[P, R]: ...
 @overload
-def jit(**options: Unpack[_OptionValues]) -> _Decorator: ...
+def jit(**options: Unpack[OptionValues]) -> _Decorator: ...
 def jit(function: Any = ..., /, **options: Any) -> Any:
     """Make a function, method or generator awaitable, cancellable and fast.
 

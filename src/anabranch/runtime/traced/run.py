@@ -16,8 +16,8 @@ from anabranch.runtime.frames import Frame, is_cancel
 from anabranch.runtime.loader import LoadedFunction
 from anabranch.runtime.pause import Pause
 from anabranch.runtime.run import Run
-from anabranch.runtime.traced_native import MeteredPool, NativeReadings
-from anabranch.runtime.traced_steps import TracedSteps, Twin, traced_twin
+from anabranch.runtime.traced.native import MeteredPool, NativeReadings
+from anabranch.runtime.traced.steps import TracedSteps, Twin, traced_twin
 from anabranch.traces.recorder import SLOW, Recorder
 from anabranch.traces.recording import describe_error
 from anabranch.traces.records import Outcome, SpanKind, State
