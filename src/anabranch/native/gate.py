@@ -34,7 +34,7 @@ class Gate:
         self.single = single
         self.code = position + 2 * gates.bypass * single
         self.python = position + gates.bypass
-        self.required = gates.rounds(position)
+        self.required = gates.survey.rounds(position)
         self._variants: list[Variant] = []
         self._extents = Extents()
         self._visits = 0
@@ -150,10 +150,10 @@ class Gate:
     def resume(self, exit: Exit) -> int:
         """The code of the step that takes over at an exit."""
         gates, position = self.gates, exit.position
-        if exit.why == "bail" and gates.rounds(position) and not self.single:
+        if exit.why == "bail" and gates.survey.rounds(position) and not self.single:
             # The check that failed may have been a later task's.
             return position + 2 * gates.bypass
-        if exit.why == "decline" and gates.rounds(position) and position != self.position:
+        if exit.why == "decline" and gates.survey.rounds(position) and position != self.position:
             return position
         if exit.why in ("bail", "decline", "raise", "call"):
             return position + gates.bypass

@@ -53,15 +53,11 @@ class Gates:
         in_loops.update(range(len(stream.tasks)) if self.survey.calls_itself else ())
         kernels = (at for at in in_loops if isinstance(stream.tasks[at], Kernel))
         self.feedback = Feedback(kernels, self._promote)
-        self.positions = {*stream.flow.loops, *filter(self.rounds, range(len(stream.tasks)))}
+        self.positions = {*stream.flow.loops, *filter(self.survey.rounds, range(len(stream.tasks)))}
         self.positions.update([0] * self.survey.calls_itself)
         for position in range(len(stream.tasks)):
             if position == 0 or not self._may_be_native(position - 1):
                 self.positions.update(self._start_after(position))
-
-    def rounds(self, position: int) -> bool:
-        task = self.stream.tasks[position] if position < len(self.stream.tasks) else None
-        return isinstance(task, Kernel) and self.stream.function.code.op(task.op).rounds
 
     def _may_be_native(self, position: int) -> bool:
         task = self.stream.tasks[position]

@@ -7,6 +7,7 @@ from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Call, Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
 _LONGEST_ARM = 10
+_LONGEST_RUN = 700
 _CHEAP = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "lshift", "rshift"})
 _LIST_READERS = frozenset({"join", "array", "reshape", "fill", "pad", "transpose"})
 
@@ -54,6 +55,20 @@ class Survey:
         writes = Counter(slot for task in self.stream.tasks for slot in task.writes)
         writes.update(function.record.parameters)
         return frozenset(function.slots[slot] for slot in self.variables if writes[slot] == 1)
+
+    @cached_property
+    def cuts(self) -> frozenset[int]:
+        """Gates at which a long run outside loops is cut, so that each part compiles on its own."""
+        cuts, last, in_loop_until = set(), 0, -1
+        for position in range(len(self.stream.tasks)):
+            in_loop_until = max(in_loop_until, self.stream.flow.loops.get(position, -1))
+            if position > max(last + _LONGEST_RUN, in_loop_until) and self.rounds(position):
+                cuts.add(last := position)
+        return frozenset(cuts)
+
+    def rounds(self, position: int) -> bool:
+        task = self.stream.tasks[position] if position < len(self.stream.tasks) else None
+        return isinstance(task, Kernel) and self.stream.function.code.op(task.op).rounds
 
     def changed_in_loop(self, header: int) -> frozenset[str]:
         if header not in self._changed:

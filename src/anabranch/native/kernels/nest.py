@@ -24,6 +24,9 @@ from anabranch.native.regions.values import (
 )
 
 _WIDEST_ROWS = 48
+_SHORT_CHAIN = 16
+#: The cost of an op that calls NumPy's own loop.
+BORROWED_COST = 400
 
 
 @dataclass
@@ -67,6 +70,7 @@ class Nest:
         self.extents = list(shape)
         self.reduced = [bool(reduction and axis in reduction.axes) for axis in range(len(shape))]
         self._simplify_axes()
+        self.is_short = len(self.nodes) <= _SHORT_CHAIN
         self.lanes = self._choose_lanes()
         cost = sum(node.cost for node in self.nodes if isinstance(node, Lazy))
         cost += sum(array.dtype.itemsize for array in arrays) + (10 if reduction else 0)
@@ -96,7 +100,7 @@ class Nest:
                     return False
             elif (down, across) not in patterns[: 2 if array in written else 4]:
                 return False
-        is_full = columns == self.lanes >= 8
+        is_full = columns in (8, 16)
         return not any(isinstance(node, Gather) for node in self.nodes) and (reduces or not is_full)
 
     def _pack_rows(self) -> None:
@@ -141,6 +145,13 @@ class Nest:
         )
         if all(strides[-1] in (0, array.dtype.itemsize) for array, strides in self.strides.items()):
             lanes *= max(4 // max(widths), 1)
+        reducer = self.reduction.reducer if self.reduction else None
+        if reducer and reducer.rounds:
+            lanes = _usual_lanes() * reducer.breadth
+        elif self.is_short:
+            # Wide vectors spread the cost of a call to NumPy.
+            calls = any(isinstance(n, Lazy) and n.cost >= BORROWED_COST for n in self.nodes)
+            lanes = max(lanes, _usual_lanes() * (8 if calls else reducer.breadth if reducer else 1))
         inner = self.extents[-1]
         return lanes if isinstance(inner, Val) else min(lanes, 1 << max(inner - 1, 0).bit_length())
 

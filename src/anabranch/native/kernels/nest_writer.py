@@ -7,7 +7,7 @@ from typing import Any
 from anabranch.native.kernels.kernel import Kernel
 from anabranch.native.kernels.nest import Nest, Reduction
 from anabranch.native.kernels.reducers import State
-from anabranch.native.llvm.ir import I32, WORD, Fn, Int, Val, ceil_div
+from anabranch.native.llvm.ir import BOOL, I32, WORD, Fn, Int, Val, ceil_div
 from anabranch.native.llvm.machine import host
 from anabranch.native.regions.values import (
     Array,
@@ -136,7 +136,7 @@ class _NestWriter:
         fn, lanes = self.fn, self.lanes
         totals = self.totals[0] if self.totals else None
         whole = start + ((stop - start) & -lanes)
-        if host().cheap_masks and isinstance(whole, Val):
+        if host().cheap_masks and isinstance(whole, Val) and not (totals or self.nest.is_short):
             # One masked loop is half the code of a loop and a tail.
             with fn.count(start, stop, lanes) as index:
                 self._vector(index, stop, totals)
@@ -165,9 +165,33 @@ class _NestWriter:
         fn, offset = self.fn, self._place(array, index)
         if isinstance(array, Ramp):
             return fn.value(offset + self.rows[array])
+        step, rest = (
+            divmod(stride, array.dtype.itemsize)
+            if type(stride := self.strides[array][-1]) is int
+            else (0, 0)
+        )
+        if (
+            step in (-1, 2, 3, 4)
+            and not rest
+            and 1 < self.lanes <= 16
+            and not isinstance(moved, Val)
+            and host().cheap_masks
+        ):
+            return self._load_every(step, array, index * stride, mask)
         uniform = self.strides[array][-1] == 0 and getattr(moved, "lanes", 1) == 1
         lanes = 1 if uniform else self.lanes
         return fn.load(self.rows[array], offset + moved, array.dtype, lanes, mask)
+
+    def _load_every(self, step: int, array: Array, offset: Int, mask: Int) -> Any:
+        """One wide load and a shuffle are several times as quick as a gather."""
+        fn, lanes = self.fn, self.lanes
+        places = [lanes - 1 - lane if step < 0 else lane * step for lane in range(lanes)]
+        width = lanes * abs(step)
+        owners = [places.index(place) if place in places else lanes for place in range(width)]
+        wanted = fn.shuffle(fn.value(mask, BOOL, lanes), fn.value(False, BOOL, lanes), owners)
+        first = offset - places[0] * array.dtype.itemsize
+        wide = fn.load(self.rows[array], first, array.dtype, width, wanted)
+        return fn.shuffle(wide, wide, places)
 
     def _store(self, array: Array, value: Val, index: Int, mask: Int) -> None:
         spread = self.fn.value(value, lanes=self.lanes)
@@ -266,4 +290,8 @@ class _RowsWriter(_NestWriter):
 
 def lane_mask(fn: Fn, active: Int, lanes: int) -> Any:
     """True in the first `active` lanes, which is at most all of them."""
+    if isinstance(active, Val) and host().cheap_masks and 8 <= lanes <= 64:
+        bits = fn.select(active < 64, (fn.value(1) << (active & 63)) - 1, -1)
+        low = bits if lanes == 64 else fn.pure(f"trunc {bits} to i{lanes}", bits.dtype)
+        return fn.pure(f"bitcast i{lanes} {low.text} to <{lanes} x i1>", BOOL, lanes)
     return fn.iota(lanes, I32) < (active.cast(I32) if isinstance(active, Val) else active)

@@ -18,8 +18,10 @@ class Reducer:
     start: tuple[Any, ...]
     #: `merge(fn, earlier, later, in_order)`; lanes that are merged are not in order.
     merge: Callable[[Fn, State, State, bool], State]
-    #: The result depends on the order of the terms.
+    #: The result depends on the order of the terms, if only in the sign of a zero.
     rounds: bool = False
+    #: How many of the usual vectors its state needs, to hide the latency of `merge`.
+    breadth: int = 1
 
     def across_lanes(self, fn: Fn, state: State) -> State:
         """Merge by halves, so that narrower vectors give the same bits as wider, padded ones."""
@@ -59,8 +61,8 @@ class Reducer:
 
 def _beats(name: str, x: Val, y: Val) -> Any:
     """Whether x is further out than y. A NaN is the furthest out of all."""
-    beyond = x > y if name.endswith("max") else x < y
-    return beyond | (x.ne(x) & y.eq(y)) if x.is_float else beyond
+    beyond = ~(x <= y if name.endswith("max") else x >= y)
+    return beyond & y.eq(y) if x.is_float else beyond
 
 
 def _worst(name: str, dtype: DType) -> Any:
@@ -88,5 +90,5 @@ def reducer(name: str, dtype: DType) -> Reducer:
         return [fn.select(later_wins, new, old) for old, new in zip(a, b, strict=True)]
 
     if name in ("max", "min"):
-        return Reducer((dtype,), (_worst(name, dtype),), extreme)
-    return Reducer((dtype, I64), (_worst(name, dtype), 0), position)
+        return Reducer((dtype,), (_worst(name, dtype),), extreme, dtype.kind == "f", 2)
+    return Reducer((dtype, I64), (_worst(name, dtype), 0), position, breadth=2)

@@ -32,6 +32,7 @@ from anabranch.program.tasks import Free, Identity, Kernel, LabelGoto, LabelSet,
 
 _MOST_TASKS = 4000
 _MOST_VERSIONS = 4
+_MOST_OPTIMISED_LINES = 4000
 
 
 class Region(Straight):
@@ -137,6 +138,8 @@ class Region(Straight):
             code.position, code.ending, code.acted = position, (), False
             self._room -= 1
             if self._room < 0 or (self.request.single and position != self.request.entry):
+                return self._leave("leave")
+            if position in self.survey.cuts and position != self.request.entry:
                 return self._leave("leave")
             if isinstance(task, LabelGoto):
                 return self._jump(self.flow.labels[task.label], position)
@@ -284,4 +287,8 @@ class Region(Straight):
             fn.store(words, fn.parameters[2])
             Context(fn, self.code.context).saved = self.code.saved.value
             fn.line(f"ret i64 {number}")
+        lines = sum(map(len, fn.blocks.values()))
+        if self.code.has_long_work and not self.has_loop and lines > _MOST_OPTIMISED_LINES:
+            # Its time goes into its kernels, and optimising what joins them would take seconds.
+            fn.attributes += " noinline optnone"
         self.module.define(fn, "region")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.native.kernels.nest import BORROWED_COST
 from anabranch.native.llvm.ir import BOOL, DType
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
@@ -38,7 +39,7 @@ from anabranch.ops import OPS, Op
 _MOST_NODES = 80
 #: Hundredths of a nanosecond for each item, where that is more than an addition's.
 _COSTS = {np.divide: 15, np.sqrt: 25, np.floor_divide: 200, np.remainder: 200}
-_ROUNDING_COST, _BORROWED_COST = 50, 400
+_ROUNDING_COST = 50
 
 
 def broadcast(code: Segment, shapes: Sequence[Shape]) -> Shape:
@@ -124,7 +125,7 @@ def apply(code: Segment, op: Op | str, *values: Value, any_layout: bool = False)
     def formula(emit: Any, *items: Any) -> Any:
         return scalars.evaluate(emit, op, *(item.cast(dtype) for item in items))
 
-    cost = _BORROWED_COST if not op.formula else _ROUNDING_COST if op.rounds else 3
+    cost = BORROWED_COST if not op.formula else _ROUNDING_COST if op.rounds else 3
     prepared = [_prepared(code, operand, dtype) for operand in operands]
     return lazy(code, result, formula, prepared, _COSTS.get(op.variant, cost))
 

@@ -15,7 +15,7 @@ from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
 #: Larger products go to BLAS, which is tuned for them on every machine.
-_MOST_MULTIPLICATIONS = 2.0**30
+_MOST_MULTIPLICATIONS = 2.0**32
 
 
 def _with_unit_stride(code: Segment, array: Array) -> Array:

@@ -77,7 +77,7 @@ def _launch(module: Module) -> None:
         with fn.loop() as only_while:
             only_while(_read(fn, _field(board, "inside")).ne(0))
             spins.value += 1
-            with fn.when(spins.value > 100_000):
+            with fn.when(spins.value > 2000):
                 capi.yield_thread(fn)
         _atomic(fn, "xchg", _field(board, "owned"), 0)
         fn.give()
@@ -108,6 +108,8 @@ def _help(module: Module) -> None:
                 fn.call("ab_claim", None, board.address, 0)
             _atomic(fn, "add", _field(board, "inside"), -1)
             done.value, since.value = job, capi.nanoseconds(fn)
+        # On a busy machine this thread may have woken on the owner's CPU.
+        capi.yield_thread(fn)
         with fn.when(~wanted | (capi.nanoseconds(fn) - since.value > _AWAKE_NANOSECONDS)):
             _atomic(fn, "xchg", asleep, 1)
             capi.call(fn, "PyThread_acquire_lock", I32, lock, 1)
