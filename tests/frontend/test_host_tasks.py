@@ -1,4 +1,6 @@
+import abc
 import asyncio
+import functools
 import contextlib
 import threading
 
@@ -185,6 +187,30 @@ class Stuck:
         spin(x)
 
 
+class Calling:
+    def __call__(self, x):
+        spin(x)
+
+
+class Abstract(Stuck, abc.ABC):
+    pass
+
+
+def wrapped(function):
+    return lambda x: function(x)
+
+
+spin_from = functools.partial(spin)
+callables = {"instance": Calling(), "plain": wrapped(abs), "looping": wrapped(spin)}
+
+
+def found_in_a_handler(x):
+    try:
+        return x[0]
+    except TypeError:
+        return [spin][x](x)
+
+
 def endless():
     while True:
         yield 1
@@ -218,7 +244,20 @@ def fibonacci(n):
         lambda x: spin(**{"x": x}),
         lambda x: Stuck(x),
         lambda x: fibonacci(200),
+        lambda x: [spin][x](*[x]),
+        lambda x: spin_from(x),
+        lambda x: functools.partial(spin, x=x)(),
+        lambda x: Calling()(x),
+        lambda x: functools.partial(Calling())(x),
+        lambda x: callables["plain"](x) + callables["looping"](x),
+        lambda x: Stuck(*[x]),
+        lambda x: sorted([x], key=spin),
+        lambda x: [x].sort(key=lambda y: spin(y)),
+        lambda x: max(x, x, key=spin),
+        lambda x: list(map(spin, [x])),
+        lambda x: functools.reduce(lambda a, b: spin(a), [x, x]),
         in_a_handler,
+        found_in_a_handler,
         stored_generator,
     ],
 )

@@ -32,7 +32,7 @@ class UserKernel(Selector, OwnsOp):
         functools.update_wrapper(self, function, updated=())
         super().__init__(KernelSet(name, frozenset(writes)))
         effect = Effect.OPAQUE if not pure else Effect.WRITES if writes else Effect.VIEW
-        self.op = Op(name, self, effect, heavy=True, cost=cost)
+        self.op = Op(name, self, effect, cost=cost)
 
     @property
     def name(self) -> str:

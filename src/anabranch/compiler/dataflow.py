@@ -12,7 +12,7 @@ import numpy as np
 from anabranch.gil import breathe
 from anabranch.graph.nodes import Apply, Assign, Constant, Node, Value, values_read, values_written
 from anabranch.ops import Effect
-from anabranch.ops.forks import cost_of, largest_plain
+from anabranch.ops.forks import largest_plain
 
 _PURE = (Effect.FRESH, Effect.VIEW)
 _NUMBER_TYPES = (bool, int, float, complex)
@@ -56,7 +56,7 @@ def is_pure(node: Node) -> bool:
 
 
 def is_heavy(node: Node) -> bool:
-    return type(node) is Apply and cost_of(node.op) > 0
+    return type(node) is Apply and bool(node.op.cost)
 
 
 @dataclass(eq=False, slots=True)
@@ -108,7 +108,7 @@ class Dataflow:
                 self.outside_reads.append(twin)
             else:
                 parents = [*dict.fromkeys(self.makers[v] for v in inputs if v in self.makers)]
-                cost = cost_of(node.op)
+                cost = node.op.cost or 0.0
                 costly = cost > 0 or any(parent.costly for parent in parents)
                 job = Job(twin, parents, len(self.jobs), cost, costly)
                 self.jobs.append(job)

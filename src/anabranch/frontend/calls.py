@@ -11,7 +11,14 @@ from anabranch.frontend.cursors import Stepper
 from anabranch.frontend.flow import identical, leave_if
 from anabranch.frontend.guards import Hint
 from anabranch.frontend.inlining import Helper, Use, expand
-from anabranch.frontend.invoking import call_opaque, call_within, host, invoke, resolve
+from anabranch.frontend.invoking import (
+    call_opaque,
+    call_within,
+    host,
+    invoke,
+    resolve,
+    with_cancellable_key,
+)
 from anabranch.frontend.looping import has_user_loop
 from anabranch.frontend.loops import each
 from anabranch.frontend.scopes import parameters
@@ -76,7 +83,8 @@ def _method(cx: Lowering, owner: Value, name: str, node: ast.Call) -> Value | No
 
     def unknown() -> Value:
         if in_table:
-            return cx.op(f".{name}", owner, *positional, **keywords)
+            named = with_cancellable_key(cx, keywords) if name == "sort" else keywords
+            return cx.op(f".{name}", owner, *positional, **named)
         return invoke(cx, cx.op("getattr", owner, name), positional, keywords)
 
     return guess_member(cx, owner, name, classes, (positional, keywords), unknown)

@@ -11,6 +11,7 @@ import linecache
 import os
 import sys
 import sysconfig
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -166,24 +167,33 @@ def _is_at(node: Nested, place: dis.Positions) -> bool:
     return place == (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 
 
-_source_file = functools.lru_cache(maxsize=32)(SourceFile)
+#: A tree lasts as long as some code that was found in it. Definitions go by their code's id.
+_source_files: weakref.WeakValueDictionary[tuple[str, str], SourceFile]
+_source_files = weakref.WeakValueDictionary()
+_definitions: dict[int, Definition] = {}
 
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    # This lets a module's loader supply the text, as it does from a zip file.
-    linecache.lazycache(code.co_filename, function.__globals__)
-    return _definition(code, code.co_filename)
+    if id(code) not in _definitions:
+        # This lets a module's loader supply the text, as it does from a zip file.
+        linecache.lazycache(code.co_filename, function.__globals__)
+        # It gets a copy of the code, or it would keep its own key alive.
+        _definitions.setdefault(id(code), _find_definition(code.replace()))
+        weakref.finalize(code, _definitions.pop, id(code), None).atexit = False
+    return _definitions[id(code)]
 
 
-@functools.lru_cache(maxsize=1024)
-def _definition(code: CodeType, name: str) -> Definition:
+def _find_definition(code: CodeType) -> Definition:
+    name = code.co_filename
     for stale in (False, True):
         if stale:
             linecache.checkcache(name)
         text = "".join(linecache.getlines(name))
         with contextlib.suppress(SyntaxError, ValueError):
-            file = _source_file(name, text)
+            file = _source_files[name, text] = _source_files.get((name, text)) or SourceFile(
+                name, text
+            )
             if node := file.find(code):
                 return Definition(node, code, file)
     if text:

@@ -1,10 +1,10 @@
 """Decides what a call becomes: an op, an inlined helper, a `Call`, a host task or opaque."""
 
+import functools
 import inspect
 import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,7 +17,8 @@ from anabranch.frontend.looping import has_user_loop
 from anabranch.frontend.variables import is_code, is_literal
 from anabranch.graph.nodes import Call, Callee, Constant, Host, Value
 from anabranch.ops import OPS, Op, op_for
-from anabranch.ops.affinity import needs_loop, reached_by
+from anabranch.ops.affinity import needs_loop
+from anabranch.ops.callees import reached_by
 
 Keywords = Mapping[str, Value]
 MISSING: Any = object()
@@ -26,6 +27,8 @@ _READ_THE_FRAME = (
     (locals, 1), (vars, 1), (dir, 1), (eval, 2), (exec, 2), (inspect.currentframe, 1),
     (sys._getframe, 2),
 )  # fmt: skip
+#: These call their first argument for each item.
+_CALL_BACK = (map, filter, functools.reduce)
 
 
 def class_attribute(cx: Lowering, classes: Sequence[type], name: str, *, guard: bool) -> Any:
@@ -53,14 +56,14 @@ def has_plain_lookup(cx: Lowering, kind: type, member: Any) -> bool:
 
 
 def settle(cx: Lowering, callee: Value) -> Value:
-    """An argument that is a table function, a module or a Program, as a guarded constant."""
+    """An argument that is a table function or a module, as a guarded constant."""
     hint = cx.hint(callee)
-    if hint and not isinstance(callee, Constant):
-        is_program = issubclass(type(hint.seen), Callee) and hint.seen._function is None
-        if is_program or op_for(hint.seen) or type(hint.seen) is ModuleType:
-            cx.guards.same(hint.path, hint.seen)
-            return Constant(value=hint.seen)
-    return callee
+    if isinstance(callee, Constant) or not hint:
+        return callee
+    if not op_for(hint.seen) and type(hint.seen) is not ModuleType:
+        return callee
+    cx.guards.same(hint.path, hint.seen)
+    return Constant(value=hint.seen)
 
 
 def resolve(cx: Lowering, callee: Value, use: Use) -> tuple[Helper | Callee | None, list[Value]]:
@@ -86,7 +89,8 @@ def resolve(cx: Lowering, callee: Value, use: Use) -> tuple[Helper | Callee | No
             if not runs:
                 return None, []
             if fact.seen._function is None:
-                return (fact.seen if isinstance(settle(cx, callee), Constant) else None), leading
+                cx.guards.same_while_alive(fact.path, fact.seen)
+                return fact.seen, leading
             if isinstance(callee, Constant) and type(fact.seen._function) is FunctionType:
                 callee = Constant(value=fact.seen._function)
             else:
@@ -133,10 +137,24 @@ def invoke(
         _refuse_frame_readers(cx, callee.value, positional, keywords)
         if (callee.value is min or callee.value is max) and len(positional) > 1 and not keywords:
             return _extreme(cx, "lt" if callee.value is min else "gt", positional)
+        if positional and any(callee.value is builtin for builtin in _CALL_BACK):
+            positional = [_callback(cx, positional[0]), *positional[1:]]
+        elif any(callee.value is builtin for builtin in (sorted, min, max)):
+            keywords = with_cancellable_key(cx, keywords)
         op = op_for(callee.value)
         if op and _takes(op, len(positional), keywords):
             return cx.op(op, *positional, **keywords)
     return call_opaque(cx, callee, positional, keywords, use)
+
+
+def _callback(cx: Lowering, function: Value) -> Value:
+    if isinstance(function, Constant) and not has_user_loop(function.value):
+        return function
+    return cx.op("cancellable", function)
+
+
+def with_cancellable_key(cx: Lowering, keywords: Keywords) -> Keywords:
+    return {name: _callback(cx, v) if name == "key" else v for name, v in keywords.items()}
 
 
 def call_within(
@@ -197,7 +215,7 @@ def _extreme(cx: Lowering, beats: str, candidates: Sequence[Value]) -> Value:
     best = cx.temporary(candidates[0])
     for candidate in candidates[1:]:
         better = cx.op(beats, candidate, best)
-        branch(cx, better, partial(cx.assign, [best], [candidate]))
+        branch(cx, better, functools.partial(cx.assign, [best], [candidate]))
     return best
 
 
@@ -220,7 +238,8 @@ def call_opaque(
     if isinstance(callee, Constant):
         item = callee.value
         # A helper that was not inlined may still hold a loop that the runtime can interrupt.
-        op = op if type(item) is FunctionType and is_users(item) else "call"
+        own = is_users(item) if type(item) is FunctionType else has_user_loop(item)
+        op = op if own else "call"
     return where_it_belongs(
         cx,
         on_loop or loop_test(cx, callee),

@@ -1,25 +1,28 @@
-"""Tells which callees, met only at run time, are worth running as programs of their own."""
+"""Tells which callees hold a loop that a cancel has to reach."""
 
-from types import FunctionType, MethodType
+import functools
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from anabranch.errors import CompileError
 from anabranch.frontend.definitions import definition_of, is_users
-from anabranch.ops.affinity import reached_by
+from anabranch.ops.callees import entry_method, names_in, reached_by
 
 
-def has_user_loop(function: Any) -> bool:
-    """Whether a plain function or method of the user's loops or recurs, itself or by a helper."""
+def has_user_loop(callee: Any) -> bool:
+    """Whether a callable of the user's loops or recurs, itself or by a helper that it names."""
     try:
-        return _loops(function, {})
+        return _loops(callee, {})
     except RecursionError:
         return False
 
 
-def _loops(callee: Any, finished: dict[Any, bool]) -> bool:
+def _loops(callee: Any, finished: dict[FunctionType, bool]) -> bool:
+    if type(callee) is functools.partial:
+        return _loops(callee.func, finished)
     function, receiver = callee, None
-    if type(callee) is MethodType:
-        function, receiver = callee.__func__, callee.__self__
+    if method := callee if type(callee) is MethodType else entry_method(callee):
+        function, receiver = method.__func__, method.__self__
     if type(function) is not FunctionType or not is_users(function):
         return False
     if function in finished:
@@ -31,7 +34,13 @@ def _loops(callee: Any, finished: dict[Any, bool]) -> bool:
     if definition.is_async or definition.is_generator:
         return False
     finished[function] = False
-    if definition.has_loop or any(_loops(f, finished) for f in reached_by(function, receiver)):
+    if definition.has_loop or any(_loops(item, finished) for item in _named(function, receiver)):
         return True
     finished[function] = True
     return False
+
+
+def _named(function: FunctionType, receiver: Any) -> list[Any]:
+    found, names = list(reached_by(function, receiver)), names_in(function.__code__)
+    modules = [vars(item) for item in found if type(item) is ModuleType]
+    return found + [module[name] for module in modules for name in names if name in module]

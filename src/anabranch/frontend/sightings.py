@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from anabranch.ops import op_for
-from anabranch.ops.affinity import reached_by
+from anabranch.ops.callees import reached_by
 
 _MOST_OBJECTS, _MOST_ITEMS = 256, 16
 _HEAP_TYPE_FLAG = 1 << 9

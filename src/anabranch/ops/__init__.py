@@ -3,6 +3,7 @@
 from anabranch.ops import (
     affinity,
     arrays,
+    callees,
     checks,
     elementwise,
     forks,
@@ -22,6 +23,7 @@ __all__ = [
     "Op",
     "affinity",
     "arrays",
+    "callees",
     "checks",
     "define",
     "elementwise",

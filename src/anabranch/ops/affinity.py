@@ -1,12 +1,10 @@
 """Tells which calls of an `async def` function only work on the thread of its event loop."""
 
-import contextlib
 import functools
-import inspect
-from collections.abc import Iterator
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from anabranch.ops.callees import entry_method, names_in, reached_by
 from anabranch.ops.statements import opaque
 
 _LOOP_PACKAGES = frozenset({"trio", "asyncio", "_asyncio", "anyio", "sniffio", "uvloop"})
@@ -33,30 +31,6 @@ def _belongs_to_loop(item: Any) -> bool:
     return any(_from_loop_package(base.__module__) for base in bases)
 
 
-@functools.lru_cache(maxsize=1024)
-def names_in(code: CodeType) -> frozenset[str]:
-    """The globals and attributes that some code, or code nested in it, mentions."""
-    nested = (names_in(item) for item in code.co_consts if isinstance(item, CodeType))
-    return frozenset(code.co_names).union(*nested)
-
-
-def reached_by(function: FunctionType, receiver: Any = None) -> Iterator[Any]:
-    """The globals, cell contents and attributes of `receiver` that a function mentions."""
-    names = names_in(function.__code__)
-    for name in names:
-        if name in function.__globals__:
-            yield function.__globals__[name]
-        if receiver is not None:
-            found = inspect.getattr_static(receiver, name, None)
-            if inspect.ismemberdescriptor(found):
-                with contextlib.suppress(AttributeError, TypeError):
-                    found = found.__get__(receiver)
-            yield MethodType(found, receiver) if type(found) is FunctionType else found
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):
-            yield cell.cell_contents
-
-
 def _parts(item: Any) -> list[Any]:
     """What calling `item` plainly touches."""
     kind = type(item)
@@ -81,10 +55,8 @@ def _parts(item: Any) -> list[Any]:
 def needs_loop(callee: Any) -> bool:
     """Whether `callee` is part of trio, asyncio or AnyIO, or plainly uses such a part."""
     pending = [callee]
-    if type(callee) not in (FunctionType, MethodType, BuiltinMethodType):
-        special = "__init__" if issubclass(type(callee), type) else "__call__"
-        if type(method := inspect.getattr_static(callee, special, None)) is FunctionType:
-            pending.append(MethodType(method, callee))
+    if method := entry_method(callee):
+        pending.append(method)
     seen: set[object] = set()
     for item in pending:
         if _belongs_to_loop(item):

@@ -12,6 +12,8 @@ import numpy as np
 from anabranch.ops.record import Effect, define
 
 FRESH, VIEW, WRITES = Effect.FRESH, Effect.VIEW, Effect.WRITES
+#: The cost of an op that already splits over the cores, in BLAS or in native code.
+SPLIT = 0.0
 
 
 def function(names: str, effect: Effect = FRESH, **traits: Any) -> None:
@@ -41,10 +43,10 @@ def attribute(names: str, **traits: Any) -> None:
         define(f"@{name}", operator.attrgetter(name), VIEW, f"{{0}}.{name}", variant=name, **traits)
 
 
-define("matmul", operator.matmul, syntax="{0} @ {1}", rule="matmul", rounds=True, heavy=True)
+define("matmul", operator.matmul, syntax="{0} @ {1}", rule="matmul", rounds=True, cost=SPLIT)
 define("imatmul", operator.imatmul, WRITES, syntax="@=")
-function("matmul", rule="matmul", rounds=True, heavy=True)
-both("dot", rule="matmul", rounds=True, heavy=True)
+function("matmul", rule="matmul", rounds=True, cost=SPLIT)
+both("dot", rule="matmul", rounds=True, cost=SPLIT)
 function("outer", rule="outer")
 
 both("sum prod mean", rule="reduce", rounds=True)
@@ -56,7 +58,7 @@ function("amin", rule="reduce", variant="min", rounds=True)
 function("count_nonzero", rule="reduce")
 both("var std", rule="spread", rounds=True)
 function("linalg.norm", rule="norm", rounds=True)
-both("cumsum", rule="cumsum", heavy=True)
+both("cumsum", rule="cumsum", cost=3)
 
 function("zeros ones empty full", rule="fill")
 function("zeros_like ones_like empty_like full_like", rule="fill_like")
@@ -97,20 +99,29 @@ function(
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast"
 )
 
-both("searchsorted", rule="searchsorted", heavy=True)
-both("argsort argpartition cumprod repeat", heavy=True)
+function("inner vdot tensordot cov corrcoef", cost=SPLIT)
+function("linalg.matrix_power", VIEW, cost=SPLIT)
+function("einsum", VIEW, rule="einsum", rounds=True, cost=1)
+function("nanmax nanmin average", cost=1)
+both("cumprod repeat", cost=3)
+function("bincount partition kron", cost=3)
+both("argpartition", cost=6)
 function(
-    """sort partition lexsort unique median percentile quantile nanmedian nanpercentile convolve
-    correlate interp histogram histogram2d bincount digitize cov corrcoef tensordot inner vdot kron
-    polyfit polyval gradient trapezoid isin nansum nanmean nanstd nanvar nanmax nanmin nanargmax
-    nanargmin average unwrap fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.ifft2 fft.rfft2
-    fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn linalg.solve linalg.inv linalg.pinv
-    linalg.lstsq linalg.cholesky linalg.qr linalg.svd linalg.eig linalg.eigh linalg.eigvals
-    linalg.eigvalsh linalg.det linalg.slogdet linalg.matrix_rank linalg.cond""",
-    heavy=True,
+    """sort convolve correlate interp histogram2d polyfit polyval gradient trapezoid nansum nanmean
+    nanstd nanvar nanargmax nanargmin unwrap fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.ifft2
+    fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn""",
+    cost=6,
 )
-function("einsum", VIEW, rule="einsum", rounds=True, heavy=True)
-function("linalg.matrix_power", VIEW, heavy=True)
+function("median nanmedian percentile nanpercentile quantile unique histogram isin", cost=12)
+both("searchsorted", rule="searchsorted", cost=20)
+both("argsort", cost=20)
+function("lexsort digitize", cost=20)
+function("linalg.solve linalg.inv linalg.det linalg.slogdet linalg.cholesky", cost=20)
+function(
+    """linalg.qr linalg.svd linalg.pinv linalg.lstsq linalg.eig linalg.eigh linalg.eigvals
+    linalg.eigvalsh linalg.matrix_rank linalg.cond""",
+    cost=100,
+)
 both("trace compress choose")
 function(
     """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
@@ -134,7 +145,13 @@ method("sort partition put", WRITES)
 
 for _ufunc in (np.add, np.multiply, np.maximum, np.minimum, np.subtract, np.logaddexp):
     # A ufunc makes a new bound method on each access, so callers find these by name.
-    for _method in ("at", "reduce", "accumulate", "reduceat", "outer"):
+    for _method, _cost in {
+        "at": 6,
+        "reduce": 1,
+        "accumulate": 3,
+        "reduceat": 6,
+        "outer": 3,
+    }.items():
         _effect, _rule = (WRITES, "at") if _method == "at" else (FRESH, None)
         _name, _kernel = _ufunc.__name__, getattr(_ufunc, _method)
-        define(f"np.{_name}.{_method}", _kernel, _effect, rule=_rule, variant=_name, heavy=True)
+        define(f"np.{_name}.{_method}", _kernel, _effect, rule=_rule, variant=_name, cost=_cost)

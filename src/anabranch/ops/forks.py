@@ -1,39 +1,16 @@
-"""What ops cost, and the ops that guard work on side streams."""
+"""The ops that guard work on side streams."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from anabranch.ops.record import Effect, Op, define
+from anabranch.ops.record import Effect, define
 
 _SCALARS = frozenset(
     {bool, int, float, complex, type(None)}
     | {np.dtype(code).type for code in np.typecodes["All"] if code not in "OV"}
 )
-
-#: Rough nanoseconds for each element of a large float64 operand, by the op's last name.
-_COSTS = {
-    name: cost
-    for cost, names in {
-        # These already split over the cores, in BLAS or in native code.
-        0.0: "matmul dot inner vdot tensordot matrix_power cov corrcoef",
-        1.0: "reduce einsum nanmax nanmin average",
-        3.0: "cumsum cumprod accumulate repeat nonzero bincount partition outer kron",
-        12.0: "median nanmedian percentile nanpercentile quantile unique histogram isin",
-        20.0: "argsort lexsort searchsorted digitize solve inv det slogdet cholesky",
-        100.0: "qr svd pinv lstsq eig eigh eigvals eigvalsh matrix_rank cond",
-    }.items()
-    for name in names.split()
-}
-_USUAL_COST = 6.0
-
-
-def cost_of(op: Op) -> float:
-    """Nanoseconds for each element: 0 if no stream is worth it, infinite if one always is."""
-    if op.cost is not None:
-        return op.cost
-    return _COSTS.get(op.name.rpartition(".")[2], _USUAL_COST) if op.heavy else 0.0
 
 
 def largest_plain(values: Sequence[Any]) -> int | None:

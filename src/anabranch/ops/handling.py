@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from anabranch.ops.callees import cancellable, special_method
 from anabranch.ops.record import Effect, define
 from anabranch.ops.statements import opaque
 
@@ -83,7 +84,7 @@ def while_handling(error: BaseException | None, function: Any, awaited: bool) ->
             reraise(error)
         except BaseException:
             error.__traceback__ = traceback
-            return function(*args, **kwargs)
+            return cancellable(function)(*args, **kwargs)
 
     async def call_and_await(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -100,7 +101,7 @@ def context_methods(manager: Any, asynchronous: bool) -> tuple[Callable[..., Any
     """The bound methods that enter and leave a `with` block, looked up on the type."""
     kind, methods = type(manager), []
     for name in ("__aenter__", "__aexit__") if asynchronous else ("__enter__", "__exit__"):
-        found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+        found = special_method(kind, name)
         if found is None:
             protocol = "asynchronous context manager" if asynchronous else "context manager"
             raise TypeError(f"{kind.__name__!r} object does not support the {protocol} protocol")

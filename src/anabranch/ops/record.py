@@ -39,12 +39,15 @@ class Op:
     formula: Callable[..., Any] | None = None
     #: The native result may differ from NumPy's in the last bits.
     rounds: bool = False
-    #: Costly enough on large operands to be worth a stream of its own.
-    heavy: bool = False
     #: Safe to run from a file that nobody has vetted.
     savable: bool = True
-    #: Rough nanoseconds for each element of its largest operand, where `ops.forks` has no figure.
+    #: For a library call that takes long on large operands, rough nanoseconds for each element of
+    #: the largest: 0 if no side stream is worth it, infinite if one always is.
     cost: float | None = None
+
+    @property
+    def heavy(self) -> bool:
+        return self.cost is not None
 
     def effect_of_call(self, operands: int, keywords: Sequence[str]) -> Effect:
         """The effect of one call, which may name an output array or otherwise ask to write."""

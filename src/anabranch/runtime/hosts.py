@@ -59,7 +59,7 @@ def library_for(function: Any, values: Sequence[Any]) -> str:
 
 
 def _mentioned(function: Any) -> Iterator[Any]:
-    from anabranch.ops.affinity import reached_by
+    from anabranch.ops.callees import reached_by
 
     receiver, function = (
         getattr(function, "__self__", None),
