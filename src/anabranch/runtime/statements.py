@@ -206,8 +206,8 @@ class Statements:
         ]
         syntax = op.syntax if op.rule != "in_place" and op.name != "imatmul" else None
         if op.name == "call_dynamic" and split:
-            # Only a function written in Python can have a loop that a cancel must reach.
-            callee = f"(run.cancellable(f) if type(f := {operands[0]}) in PYTHON_CALLABLES else f)"
+            # Only what is written in Python can have a loop that a cancel must reach.
+            callee = f"(f if type(f := {operands[0]}) in COMPILED else run.cancellable(f))"
             return f"{callee}({', '.join([*operands[1:split], *named])})"
         name = self._constant_name(task, 1)
         if op.name == "getattr" and name and len(operands) == 2:

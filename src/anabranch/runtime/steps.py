@@ -9,9 +9,10 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
-from functools import partial
-from types import FunctionType, MethodType, TracebackType
+from types import BuiltinFunctionType, TracebackType
 from typing import Any
+
+import numpy as np
 
 from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Kernel, LabelGoto, LabelSet, LabelSwitch
@@ -222,10 +223,10 @@ class StepWriter:
             positions.append(int(marked[0]) if marked else positions[-1])
             lines.append(before + "".join(marked[1:]))
         namespace = out.namespace
-        namespace.update(__positions__=positions, pick=pick, PYTHON_CALLABLES=_PYTHON_CALLABLES)
+        namespace.update(__positions__=positions, pick=pick, COMPILED=_COMPILED)
         exec(compile("\n".join(lines), f"<{self.stream.function.name!r}>", "exec"), namespace)
         step: Step = namespace.pop("step")
         return step
 
 
-_PYTHON_CALLABLES = frozenset({FunctionType, MethodType, partial})
+_COMPILED = frozenset({BuiltinFunctionType, np.ufunc, type(np.sum)})

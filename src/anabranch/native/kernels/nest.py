@@ -146,7 +146,8 @@ class Nest:
         if all(strides[-1] in (0, array.dtype.itemsize) for array, strides in self.strides.items()):
             lanes *= max(4 // max(widths), 1)
         reducer = self.reduction.reducer if self.reduction else None
-        if reducer and reducer.rounds:
+        if reducer and reducer.dtypes[0].kind == "f":
+            # The order of the terms must not depend on what they are fused with.
             lanes = _usual_lanes() * reducer.breadth
         elif self.is_short:
             # Wide vectors spread the cost of a call to NumPy.

@@ -18,7 +18,7 @@ class Reducer:
     start: tuple[Any, ...]
     #: `merge(fn, earlier, later, in_order)`; lanes that are merged are not in order.
     merge: Callable[[Fn, State, State, bool], State]
-    #: The result depends on the order of the terms, if only in the sign of a zero.
+    #: The result depends on the order of the terms.
     rounds: bool = False
     #: How many of the usual vectors its state needs, to hide the latency of `merge`.
     breadth: int = 1
@@ -90,5 +90,5 @@ def reducer(name: str, dtype: DType) -> Reducer:
         return [fn.select(later_wins, new, old) for old, new in zip(a, b, strict=True)]
 
     if name in ("max", "min"):
-        return Reducer((dtype,), (_worst(name, dtype),), extreme, dtype.kind == "f", 2)
+        return Reducer((dtype,), (_worst(name, dtype),), extreme, breadth=2)
     return Reducer((dtype, I64), (_worst(name, dtype), 0), position, breadth=2)

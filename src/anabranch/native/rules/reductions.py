@@ -47,7 +47,7 @@ def reduce(
     for axis in axes if name.endswith(("max", "min")) else ():
         code.check(shape[axis] > 0, "an empty axis")
     name, by_position = {"any": "max", "all": "min"}.get(name, name), name.startswith("arg")
-    if dtype.kind == "f" and not by_position and len(shape) > 1:
+    if dtype.kind == "f" and name in ("sum", "prod") and len(shape) > 1:
         code.check_axes(shape)
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
     spread = [axis for axis, extent in enumerate(shape) if extent != 1]
