@@ -98,24 +98,31 @@ class Gate:
             region, self._skips = region.for_real(), 0
             gates.notes.update(region.notes)
             variant = Variant(self, region, native=True)
+        elif self._passes_for_now(region, slots):
+            return None
         else:
-            for exit in region.exits:
-                if exit.why == "decline":
-                    self.reopen(exit, slots)
-            if not self.required:
-                self._skips += 1
-                if self._skips > 1 and not self._variants:
-                    gates.close(self.position)
-                if self._skips == 1 or not self._variants:
-                    return None
-                self._skips = 0
             variant = Variant(self, region, native=False)
-            numbers = gates.stream.function.slots
-            for slot in gates.stream.tasks[self.position].reads if self.required else ():
-                if _is_exotic(slots[numbers[slot]]):
-                    gates.add_shortcut(self.position, slot, slots[numbers[slot]])
         self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
         return variant
+
+    def _passes_for_now(self, region: Region, slots: list[Any]) -> bool:
+        """Python runs this time. Says whether that is all, or holds for all such types."""
+        gates = self.gates
+        for exit in region.exits:
+            if exit.why == "decline":
+                self.reopen(exit, slots)
+        if self.required:
+            numbers = gates.stream.function.slots
+            for slot in gates.stream.tasks[self.position].reads:
+                if _is_exotic(slots[numbers[slot]]):
+                    gates.add_shortcut(self.position, slot, slots[numbers[slot]])
+            return False
+        self._skips += 1
+        if self._skips > 1 and self._variants:
+            self._skips = 0
+        elif self._skips > 1:
+            gates.close(self.position)
+        return self._skips > 0
 
     def _pays(self, region: Region) -> bool:
         if policy.EAGER or region.rounds:

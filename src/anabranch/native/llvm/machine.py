@@ -18,10 +18,15 @@ _lock = threading.RLock()
 #: and never by whichever thread dropped it, which may be an event loop's.
 _dropped: deque[Any] = deque()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+
+def keep_across_forks(lock: Any) -> None:
+    """Have a fork wait for a lock, so that the child does not find it taken for ever."""
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+
+
+keep_across_forks(_lock)
 
 
 @dataclass(frozen=True)

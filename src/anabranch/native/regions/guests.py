@@ -7,17 +7,18 @@ user's code and so cannot undo what the region has assumed.
 import inspect
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from anabranch.native.feedback import Hint
-from anabranch.native.llvm.ir import I64, Int
+from anabranch.native.llvm.ir import I64
 from anabranch.native.regions import boxing
 from anabranch.native.regions.inputs import ANYTHING, DICT_ITEMS, is_random
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
+    Array,
     Boxed,
     Const,
     Cursor,
@@ -25,7 +26,7 @@ from anabranch.native.regions.values import (
     Entry,
     Group,
     Items,
-    Scalar,
+    Lazy,
     Value,
     parts,
     static,
@@ -52,8 +53,6 @@ _CONSUMERS = {"tuple", "list", "set", "sum", "min", "max", "any", "all", "sorted
 #: These compare a container's items, whose methods may be the user's after all.
 _COMPARING = {"call", "sorted", "min", "max", "sum", "contains"}
 _COMPARING |= {".sort", ".index", ".count", ".remove"}
-#: In the nanoseconds that pace ticks. A call on containers is brief as a rule, but need not be.
-_BRIEF_CALL, _ANY_CALL = 40_000, 1 << 40
 
 
 def kind_of(value: Value) -> type | None:
@@ -142,24 +141,30 @@ def is_tame(code: Segment, op: Op, operands: Sequence[Value]) -> bool:
     return all(map(_is_plain, operands))
 
 
+def _may_change(op: Op, operands: Sequence[Value]) -> Iterator[str]:
+    """What the region must not have read early, in the terms of `Inputs.volatile`."""
+    kinds = [kind_of(each) for each in operands]
+    if op.name == "setattr":
+        yield static(operands[1])
+    writes = op.effect is Effect.WRITES or op.name == "setattr"
+    if writes and kinds[0] in (*_MAPPINGS, types.ModuleType):
+        # A module's attributes are globals, and a dict may be an object's `__dict__`.
+        yield DICT_ITEMS
+        yield from (
+            key.value for key in operands[1:2] if isinstance(key, Const) and kinds[1] is str
+        )
+    compares = op.name in _COMPARING and (list in kinds or deque in kinds)
+    if compares or (op.name == "getitem" and kinds[0] is defaultdict):
+        yield ANYTHING
+
+
 def call_in_place(
     code: Segment, op: Op, operands: list[Value], keywords: Sequence[str], hint: Hint
-) -> tuple[Value, Int]:
-    """The result, and how much sooner the next tick has to come."""
+) -> Value:
     if hint.dtype is not None and hint.shape is None:
         raise Decline("a result that is large or strided")
     fn, inputs = code.fn, code.inputs
-    if op.name == "setattr":
-        inputs.volatile.add(static(operands[1]))
-    writes = op.effect is Effect.WRITES or op.name == "setattr"
-    if writes and kind_of(operands[0]) in (*_MAPPINGS, types.ModuleType):
-        # A module's attributes are globals, and a dict may be an object's `__dict__`.
-        keys = [each.value for each in operands[1:2] if isinstance(each, Const)]
-        inputs.volatile.update([DICT_ITEMS, *(key for key in keys if type(key) is str)])
-    if op.name in _COMPARING and any(kind_of(each) in (list, deque) for each in operands):
-        inputs.volatile.add(ANYTHING)
-    if op.name == "getitem" and kind_of(operands[0]) is defaultdict:
-        inputs.volatile.add(ANYTHING)
+    inputs.volatile.update(_may_change(op, operands))
     code.flush()
     fn.call("ab_prepare", None, code.context)
     if op.rule == "advance":
@@ -182,9 +187,11 @@ def call_in_place(
     result: Value = Boxed(record, hint)
     if op.rule == "advance":
         result = Group(tuple, (operands[0], truth(fn.load(code.spill).ne(0)), result))
-    small = all(
-        isinstance(p, Scalar) or (kind_of(p) is not np.ndarray and not hasattr(p, "shape"))
-        for o in operands
-        for p in parts(o)
-    )
-    return result, _BRIEF_CALL if small and op.name not in _CONSUMERS else _ANY_CALL
+    return result
+
+
+def is_brief(op: Op, operands: Sequence[Value]) -> bool:
+    """Whether a call is of a kind that takes no time as a rule."""
+    pieces = [part for operand in operands for part in parts(operand)]
+    has_array = any(isinstance(p, Array | Lazy) or kind_of(p) is np.ndarray for p in pieces)
+    return not has_array and op.name not in _CONSUMERS

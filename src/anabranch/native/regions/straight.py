@@ -37,6 +37,9 @@ from anabranch.program.tasks import Free, Identity, Kernel, LabelSet
 
 #: In nanoseconds of the time that Python would have taken.
 _FIRST_TICK, _TICK = 200_000, 800_000
+#: How much sooner a call in place brings the next tick: it may take any time at all.
+_BRIEF_CALL, _ANY_CALL = 40_000, 1 << 40
+_BOXING_COST = 15
 _WORTH_RELEASING = 1 << 20
 
 
@@ -118,7 +121,7 @@ class Straight:
         for slot in cleared:
             self._drop(slot)
         self._done += range(position, after)
-        if code.acted or code.worked_long:
+        if code.acted or (code.worked_long and code.doubts is None):
             code.position, code.ending = after, ()
             code.flush()
             self._commit()
@@ -137,30 +140,21 @@ class Straight:
     def _kernel(self, task: Kernel, position: int) -> Sequence[Value]:
         code, op = self.code, self.function.code.op(task.op)
         hint = code.hint = self.request.feedback.expected(position)
-        if (
-            op.rule is None
-            and hint is None
-            and op.kernel is not operator.call
-            and op.name[0] != "@"
-        ):
+        is_attribute = op.name[0] == "@"
+        if not (op.rule or hint or is_attribute or op.kernel is operator.call):
             raise Decline("no generated kernel")
         operands = [self._read(slot) for slot in task.inputs]
-        if op.name[0] == "@" and operands and guests.kind_of(operands[0]) not in (None, np.ndarray):
+        if is_attribute and operands and guests.kind_of(operands[0]) not in (None, np.ndarray):
             # The user's own objects have attributes such as `size` too.
             op, operands = OPS["getattr"], [*operands, Const(op.name[1:])]
         try:
-            result, cost = self._generated(op, task, operands)
-            note = None
-            if any(isinstance(each, Entry | Items) for each in operands):
-                self._suggest(position, result)
+            (result, cost), note = self._generated(op, task, operands), None
         except Decline as reason:
-            if hint is None or code.acted or not guests.is_tame(code, op, operands):
+            unpacks = len(task.outputs) > 1 and op.rule != "advance"
+            if hint is None or unpacks or code.acted or not guests.is_tame(code, op, operands):
                 raise
-            if len(task.outputs) > 1 and op.rule != "advance":
-                raise
-            result, sooner = guests.call_in_place(code, op, operands, task.keywords, hint)
-            self._next_tick.value = code.fn.maximum(self._next_tick.value - sooner, -1 << 50)
-            cost, note, self.has_guests = -15 * (1 + len(operands)), Note(False, str(reason)), True
+            result, cost = self._in_place(op, task, operands, hint)
+            note = Note(False, str(reason))
         if op.rule == "advance":
             assert isinstance(result, Group)
             code.slots[task.inputs[0]], result = result.items[0], Group(tuple, result.items[1:])
@@ -184,7 +178,19 @@ class Straight:
             return draws.draw(self.code, operands[0], operands[1:]), 300
         if op.rule == "list" and not self.survey.is_read_at_once(self.code.position):
             raise Decline("a list that Python may keep")
-        return apply_rule(self.code, op, operands, task.keywords)
+        result, cost = apply_rule(self.code, op, operands, task.keywords)
+        if any(isinstance(each, Entry | Items) for each in operands):
+            self._suggest(self.code.position, result)
+        return result, cost
+
+    def _in_place(
+        self, op: Op, task: Kernel, operands: list[Value], hint: Hint
+    ) -> tuple[Value, int]:
+        result = guests.call_in_place(self.code, op, operands, task.keywords, hint)
+        sooner = _BRIEF_CALL if guests.is_brief(op, operands) else _ANY_CALL
+        self._next_tick.value = self.fn.maximum(self._next_tick.value - sooner, -_ANY_CALL)
+        self.has_guests = True
+        return result, -_BOXING_COST * (1 + len(operands))
 
     def _drop(self, slot: str) -> None:
         value = self.code.slots.get(slot)

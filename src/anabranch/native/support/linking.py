@@ -7,11 +7,12 @@ from functools import cache
 from types import ModuleType
 
 from anabranch.native.llvm.ir import Module
-from anabranch.native.llvm.machine import MachineCode, name_address
+from anabranch.native.llvm.machine import MachineCode, keep_across_forks, name_address
 from anabranch.native.support import blocks, calls, crossing, memory
 
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
+keep_across_forks(_lock)
 
 
 @cache
