@@ -31,6 +31,7 @@ $(VENV)/pyvenv.cfg:
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
