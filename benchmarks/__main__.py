@@ -20,11 +20,12 @@ from rich.console import Console
 from benchmarks import contenders, first_call
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.contest import Result, compete
+from benchmarks.programs.assorted import ASSORTED
 from benchmarks.programs.everyday import EVERYDAY
 from benchmarks.programs.workloads import WORKLOADS
 from benchmarks.tables import tables
 
-SUITES = {"workloads": WORKLOADS, "everyday": EVERYDAY}
+SUITES = {"workloads": WORKLOADS, "everyday": EVERYDAY, "assorted": ASSORTED}
 
 
 def parse_options():
@@ -32,7 +33,7 @@ def parse_options():
     add = parser.add_argument
     add("--scale", type=float, nargs="+", default=[1.0], help="10 is ten times the work")
     add("--seed", type=int, default=0, help="of the inputs")
-    add("--only", nargs="+", choices=[*WORKLOADS, *EVERYDAY], metavar="PROGRAM")
+    add("--only", nargs="+", choices=[*WORKLOADS, *EVERYDAY, *ASSORTED], metavar="PROGRAM")
     add("--suite", nargs="+", choices=list(SUITES), default=list(SUITES))
     add("--no-peers", action="store_true", help="leave out JAX and Numba")
     add("--json", type=Path, metavar="FILE", help="also save the measurements")

@@ -20,9 +20,9 @@ def mismatch(got, want, *, same_types=True):
     got, want = np.asarray(got), np.asarray(want)
     if got.shape != want.shape or (same_types and got.dtype != want.dtype):
         return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-    if want.dtype.kind == "f":
+    if want.dtype.kind in "fc":
         largest = np.abs(want[np.isfinite(want)]).max(initial=0)
-        allowed = _TOLERANCE[want.itemsize] * largest
+        allowed = _TOLERANCE[want.real.itemsize] * largest
         same = np.isclose(got, want, rtol=0, atol=allowed, equal_nan=True)
     else:
         same = got == want

@@ -5,6 +5,7 @@ A wrong answer, a hang, or growth in memory or threads gives exit status 1.
 
 import argparse
 import asyncio
+import ctypes
 import faulthandler
 import gc
 import linecache
@@ -135,6 +136,9 @@ class Soak:
 
 def footprint():
     gc.collect()
+    if sys.platform == "linux":
+        # glibc keeps what a compile has freed, in the arena of whichever thread it ran on.
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     return psutil.Process().memory_info().rss, len(gc.get_objects()), threading.active_count()
 
 

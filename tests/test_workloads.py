@@ -8,6 +8,7 @@ import pytest
 
 import anabranch as ab
 from benchmarks.answers import mismatch
+from benchmarks.programs.assorted import ASSORTED
 from benchmarks.programs.everyday import EVERYDAY
 from benchmarks.programs.workloads import WORKLOADS
 from tests.differential.compare import difference
@@ -31,6 +32,11 @@ async def test_a_workload_gives_numpys_answer(name, processors):
 @pytest.mark.parametrize("name", EVERYDAY)
 async def test_an_everyday_program_gives_numpys_answer(name, processors):
     await check(*EVERYDAY[name], processors, [(0, 0.1), (1, 0.25)])
+
+
+@pytest.mark.parametrize("name", ASSORTED)
+async def test_an_assorted_program_gives_numpys_answer(name):
+    await check(*ASSORTED[name], ["native", "numpy"], [(0, 0.3)])
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ from anabranch.native.regions.values import (
 )
 from anabranch.native.support.blocks import SHARED_NANOSECONDS
 from anabranch.native.support.memory import LARGEST_SMALL
-from anabranch.native.support.structs import BORROWED, Context, Record
+from anabranch.native.support.structs import Context, Record
 
 Slots = dict[str, Value]
 #: Larger shapes are left to NumPy, which says so if there is no memory for them.
@@ -225,7 +225,7 @@ class Segment:
         address = fn.var(0)
         if donor is not None:
             record = Record(fn, donor.record)
-            alone = record.references.eq(self.held[donor.record]) & record.home.ne(BORROWED)
+            alone = record.references.eq(self.held[donor.record])
             with fn.when(alone & donor.whole & (record.capacity >= fn.maximum(size, 1))):
                 record.references += 1
                 record.bytes, address.value = size, donor.record

@@ -24,6 +24,7 @@ from anabranch.native.regions.values import (
 from anabranch.native.rules import elementwise, scalars, views
 from anabranch.native.rules.dtypes import as_value, common_dtype, convert, dtype_option, tensor
 from anabranch.native.rules.registry import rule
+from anabranch.native.support.structs import Record
 from anabranch.ops import Op
 
 _ZERO, _ONE, _LAST = constant(0), constant(1), constant(-1)
@@ -180,7 +181,8 @@ def _join(code: Segment, pieces: Sequence[Array | Scalar], axis: int) -> Array:
         and code.may_grow(head, pieces[1:])
     ):
         # An array that is appended to trip by trip gets spare room, and then grows where it is.
-        room = (shape[0] + shape[0] // 2, *shape[1:])
+        seen_by_python = Record(code.fn, head.record).capacity.eq(0)
+        room = (shape[0] + code.fn.select(seen_by_python, 0, shape[0] // 2), *shape[1:])
         result = code.allocate(dtype, tuple(shape), donor=head, room=room)
         kept = result.record.eq(head.record)
     else:

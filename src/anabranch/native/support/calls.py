@@ -33,7 +33,7 @@ def _escape(module: Module) -> None:
     fn = Fn(module, 1)
     record = Record(fn, fn.parameters[0])
     with fn.when(record.home.ne(BORROWED) & record.array.ne(0)):
-        record.data, record.capacity = fn.load(record.array, capi.ARRAY_DATA), 0
+        record.data = fn.load(record.array, capi.ARRAY_DATA)
     fn.finish(name="ab_escape")
 
 

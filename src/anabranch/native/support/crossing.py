@@ -72,7 +72,7 @@ def _read_array(module: Module) -> None:
     record = Record(fn, out)
     record.references = fn.select(slot >= 0, 1, _IMMORTAL)
     record.data, record.array = fn.load(array, capi.ARRAY_DATA), array
-    record.home, record.slot = BORROWED, slot
+    record.home, record.slot, record.capacity = BORROWED, slot, 0
     fn.finish(1, "ab_read_array")
 
 
@@ -139,29 +139,37 @@ def _new_array(module: Module) -> None:
     fn.finish(array, "ab_new_array")
 
 
+def _has_form(fn: Fn, array: Val, dtype: Val, rank: Val, shape: Val) -> Any:
+    own = fn.load(fn.load(array, capi.ARRAY_DTYPE), capi.DTYPE_NUMBER, I32)
+    same = fn.var(own.eq(fn.load(dtype, capi.DTYPE_NUMBER, I32)))
+    same.value &= fn.load(array, capi.ARRAY_RANK, I32).cast(I64).eq(rank)
+    with fn.count(0, fn.select(same.value, rank, 0)) as axis:
+        extent = fn.load(fn.load(array, capi.ARRAY_SHAPE), WORD * axis)
+        same.value &= extent.eq(fn.load(shape, WORD * axis))
+    return same.value
+
+
 def _box_array(module: Module) -> None:
     fn = Fn(module, 5, I64)
     dtype, rank, flags, itemsize, words = fn.parameters
     record, data, whole = Record(fn, fn.load(words)), fn.load(words, WORD), fn.load(words, 2 * WORD)
     shape = words + 3 * WORD
-    with fn.when(record.array.eq(0)):
+    fits = fn.var(whole.ne(0))
+    with fn.when(record.home.ne(BORROWED) & record.array.ne(0)):
+        # A reused or grown buffer may have been made with another shape.
+        fits.value &= _has_form(fn, record.array, dtype, rank, shape)
+    misshapen = whole.ne(0) & ~fits.value & record.capacity.ne(0)
+    with fn.when(record.array.eq(0) | misshapen):
         flat = fn.scratch(WORD)
         fn.store(record.bytes // itemsize, flat)
         extents = fn.select(whole.ne(0), rank, 1), fn.select(whole.ne(0), shape, flat)
         copy = fn.call("ab_new_array", I64, dtype, *extents, 0, 0, 0, 0)
         _miss_if(fn, copy.eq(0))
         capi.call(fn, "memcpy", I64, fn.load(copy, capi.ARRAY_DATA), record.data, record.bytes)
-        record.array = copy
-    array = record.array
-    fits = fn.var(whole.ne(0))
-    with fn.when(record.home.ne(BORROWED)):
-        # A reused or grown buffer may have been made with another shape.
-        own = fn.load(fn.load(array, capi.ARRAY_DTYPE), capi.DTYPE_NUMBER, I32)
-        fits.value &= own.eq(fn.load(dtype, capi.DTYPE_NUMBER, I32))
-        fits.value &= fn.load(array, capi.ARRAY_RANK, I32).cast(I64).eq(rank)
-        with fn.count(0, fn.select(fits.value, rank, 0)) as axis:
-            extent = fn.load(fn.load(array, capi.ARRAY_SHAPE), WORD * axis)
-            fits.value &= extent.eq(fn.load(shape, WORD * axis))
+        capi.call(fn, "Py_DecRef", None, record.array)
+        record.array, fits.value = copy, whole.ne(0)
+    # Python has seen it now, so it can never be moved or reused.
+    array, record.capacity = record.array, 0
     with fn.when(fits.value):
         capi.call(fn, "Py_IncRef", None, array)
         fn.give(array)

@@ -40,6 +40,7 @@ class Record(Struct):
     references: Int
     data: Int
     bytes: Int
+    #: The bytes that native code may reuse: none, once Python has seen the array.
     capacity: Int
     #: The real array, if there is one yet; or any other object that the record holds.
     array: Int
