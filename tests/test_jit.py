@@ -13,7 +13,7 @@ import pytest
 import trio
 
 import anabranch as ab
-from anabranch import builds
+from anabranch.api import builds
 
 this_module = sys.modules[__name__]
 
@@ -172,7 +172,7 @@ def test_a_compiled_program_follows_helpers_and_function_arguments(monkeypatch):
     program = importable.compile(1)
     monkeypatch.setattr(this_module, "helper", lambda x: x - 1)
     assert program.run_sync(1) == 0
-    assert "sub(" in str(program)
+    assert " - " in str(program)
     apply = ab.jit(lambda f, x: f(x)).compile(helper, 1)
     assert apply.run_sync(lambda x: 5 * x, 2) == 10
 

@@ -212,3 +212,15 @@ def test_a_program_that_arrives_twice_is_loaded_once():
 def test_our_errors_pickle(kind):
     error = pickle.loads(pickle.dumps(kind("why")))
     assert (type(error), error.args) == (kind, ("why",))
+
+
+async def test_a_program_is_prepared_without_running():
+    calls = []
+    work = [t.Kernel("np.exp", ["x"], ["y"]), t.Kernel(calls.append, ["y"]), t.Return("y")]
+    program = ab.Program([work], ["x"])
+    assert await program.prepare(np.ones(64, np.float32)) is program
+    assert "native f32[64]" in str(program) and not calls
+    with pytest.raises(ab.ProgramError, match="nothing sets"):
+        await ab.Program([[t.Return("unset")]]).prepare()
+    compiled = ab.jit(lambda x: np.exp(x).sum()).compile()
+    assert "native f64" in str(compiled.compile(np.ones(64)))

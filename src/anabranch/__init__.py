@@ -45,4 +45,6 @@ def __getattr__(name: str) -> Any:
     # `onnx` is an optional extra, so it is imported on first use.
     if name == "onnx":
         return importlib.import_module("anabranch.onnx")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,7 @@
 """Our own errors. A failing kernel raises NumPy's exception, never one of these."""
 
+from collections.abc import Sequence
+
 
 class Error(Exception):
     """The base of every error that anabranch itself raises."""
@@ -19,6 +21,12 @@ class DeadlockError(Error):
 
 class ProvedDeadlockError(ProgramError, DeadlockError):
     """A deadlock that the verifier found before the run could."""
+
+
+class UnboundKernelsError(ProgramError):
+    """A saved program names functions that were not given to `load`."""
+
+    names: Sequence[str] = ()
 
 
 for _error in (Error, CompileError, ProgramError, DeadlockError):

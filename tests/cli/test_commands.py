@@ -15,6 +15,7 @@ def test_a_compiled_program_is_checked_shown_and_run_without_its_source(anabranc
     Path("job.py").unlink()
     assert json.loads(anabranch("check halve.abp --json").out)["proved"] is True
     assert "job.py:6" in anabranch("show halve.abp").out
+    assert "native f64[2]" in anabranch("show halve.abp x.npy 2").out
     assert json.loads(anabranch("run halve.abp x.npy 2 --json").out)["results"]["result_1"] == 2
 
 
@@ -22,6 +23,19 @@ def test_show_uses_example_arguments_and_runs_nothing(anabranch):
     assert "native f64[2]" in anabranch("show job.py:halve x.npy 1.0").out
     answer = anabranch("show job.py:echo 1 --json")
     assert "echo" in json.loads(answer.out)["functions"] and not answer.err
+
+
+def test_a_saved_programs_kernels_are_found_in_a_file(anabranch):
+    Path("job.py").write_text(
+        "import anabranch as ab\n"
+        "twice = ab.kernel('double')(lambda x: 2 * x)\n"
+        "def apply(x):\n    return twice(x) + 1\n"
+    )
+    assert anabranch("compile job.py:apply").code == 0
+    answer = anabranch("run apply.abp 3")
+    assert answer.code == 2 and "calls 'double'" in answer.err and "--kernels FILE.py" in answer.err
+    answer = anabranch("run apply.abp 3 --kernels job.py --json")
+    assert json.loads(answer.out)["results"] == {"result": 7}
 
 
 def test_a_damaged_program_fails_its_check(anabranch):

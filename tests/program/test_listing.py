@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 
 import anabranch as ab
 from anabranch import tasks as t
-from anabranch.program.listing import describe_constant, describe_task, listing
+from anabranch.program.listing import listing
+from anabranch.program.notation import describe_constant, describe_task
+from benchmarks.programs.workloads import WORKLOADS
 
 
 def smooth(x, report):
@@ -21,23 +24,24 @@ def test_a_listing_shows_labels_constants_lines_and_processors():
     first = smooth.__code__.co_firstlineno
     assert text.startswith("function smooth(%x, %report)\nstream 0\n")
     assert row(text, "switch", "-> [L")
-    assert row(text, "mul(", ", 0.5)", "native", f"test_listing.py:{first + 2}")
+    assert row(text, "%x[1:]", "untried", f"test_listing.py:{first + 2}")
     assert row(text, "np.sort(", "numpy no native kernel")
     summary = text.partition("by source line")[2]
-    assert row(summary, f":{first + 2}", "1 numpy", "np.sort: no native kernel")
+    assert row(summary, f":{first + 2}", "1 numpy  np.sort: no native kernel")
     assert row(summary, f":{first + 3}", "1 opaque")
 
 
 def test_a_listing_says_when_native_code_is_turned_off():
     text = str(ab.jit(smooth).compile().options(processors=["numpy"]))
-    assert row(text, "mul(", "numpy the native processor is not in use")
+    assert row(text, "* 0.5", "numpy")
+    assert row(text, "mul: the native processor is not in use")
 
 
 def test_what_specialising_found_replaces_what_was_expected():
     program = ab.Program([[t.Kernel("neg", ["x"], ["y"]), t.Kernel("abs", ["y"], ["z"])]], ["x"])
     notes = {("main", 0, 0): (True, "f64[n]"), ("main", 0, 1): (False, "a complex operand")}
     text = listing(program.code, notes)
-    assert row(text, "neg(%x)", "native f64[n]")
+    assert row(text, "-%x", "native f64[n]")
     assert row(text, "abs(%y)", "numpy a complex operand")
 
 
@@ -52,7 +56,42 @@ def test_a_listing_shows_the_kernel_that_was_selected():
         return 2 * x
 
     text = str(ab.jit(lambda x: double(x)).compile(np.ones(2, np.float16)))
-    assert row(text, "double(%x)", "float32", "casting")
+    assert row(text, "double(%x)", "numpy") and row(text, "double(float32)", "casting")
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (lambda a, b: (a - b) * (a + b), "(%a - %b) * (%a + %b)"),
+        (lambda a, b: a - (b - a) - b, "%a - (%b - %a) - %b"),
+        (lambda a, b: (-a) ** 2 + -(b**2), "(-%a) ** 2 + -%b ** 2"),
+        (lambda a, b: (a**b) ** 2, "(%a ** %b) ** 2"),
+        (lambda a, b: (a < b) == (b < a), "(%a < %b) == (%b < %a)"),
+        (lambda a, b: (a @ b).T[:, b].sum(axis=0), "(%a @ %b).T[:, %b].sum(axis=0)"),
+    ],
+)
+def test_a_chain_of_kernels_reads_as_the_expression_that_it_computes(function, text):
+    assert row(str(ab.jit(function).compile()), f"= {text} ")
+
+
+def test_only_the_frees_at_a_branch_and_those_written_by_hand_are_shown():
+    text = str(ab.jit(lambda p, a, b: -a * 2 if p else -b * 2).compile())
+    frees = [line.partition("free ")[2] for line in text.splitlines() if "free" in line]
+    assert frees == ["%b, %p", "%a, %p"]
+    assert row(str(ab.Program([[t.Free(["x"])]], ["x"])), "free %x")
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_listing_fits_a_terminal(name):
+    program = ab.jit(WORKLOADS[name][0], processors=["numpy"]).compile()
+    assert max(map(len, str(program).splitlines())) <= 100
+
+
+def test_a_long_task_is_wrapped_and_loses_nothing():
+    names = [f"operand{n}" for n in range(40)]
+    text = str(ab.Program([[t.Kernel("make_tuple", names, ["y"])]], names))
+    assert max(map(len, text.splitlines())) <= 100
+    assert all(text.count(f"%{name},") == 2 for name in names[:-1])
 
 
 def test_every_kind_of_task_has_a_line():
@@ -61,6 +100,8 @@ def test_every_kind_of_task_has_a_line():
         "%y = %x.reshape(1)": t.Kernel(".reshape", ["x", "one"], ["y"]),
         "await identity(%x)": t.Host("identity", ["x"]),
         "L: count %n": t.LabelSet("L", counts="n"),
+        "%x += 1": t.Kernel("iadd", ["x", "one"], ["x"]),
+        "%y = [%x, 1]": t.Kernel("make_list", ["x", "one"], ["y"]),
         "goto L": t.LabelGoto("L"),
         "switch %x -> [A, B] else L": t.LabelSwitch("x", ["A", "B"], "L"),
         "activate stream 1": t.StreamActive(1),

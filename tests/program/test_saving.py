@@ -132,7 +132,7 @@ def test_a_constant_is_stored_once_and_loaded_without_a_copy(path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.2 * large.nbytes
-    first, (second,) = program.run_sync()
+    ((first, (second,)),) = program.code.functions[0].constants.values()
     assert first is second and first.ctypes.data % 64 == 0
 
 
@@ -156,10 +156,38 @@ def test_no_run_and_no_caller_can_change_a_loaded_constant(reload, processors):
         with pytest.raises(ValueError, match="read-only"):
             program.run_sync(how)
     assert program.run_sync(0).tolist() == [2, 1, 1]
-    result = program.run_sync(5)
-    with pytest.raises(ValueError):
-        result.flags.writeable = True
-    np.testing.assert_equal(result, WEIGHTS)
+    program.run_sync(5)[...] = -1
+    np.testing.assert_equal(program.run_sync(5), WEIGHTS)
+
+
+def test_a_result_that_is_a_loaded_constant_is_the_callers_own(reload, processors):
+    def parts(given, default=WEIGHTS):
+        return {"all": (WEIGHTS, WEIGHTS[1:], [default]), "list": SETTINGS["layers"], "own": given}
+
+    loaded = reload(parts).options(processors=processors)
+    given, table = np.broadcast_to(1.0, 3), {"it": loaded}
+    ways = [
+        loaded,
+        pickle.loads(pickle.dumps(loaded, 5)),
+        ab.jit(lambda x: loaded.run_sync(x)),
+        ab.jit(lambda x: table["it"].run_sync(x)),
+    ]
+    for way in ways * 2:
+        result = way.run_sync(given)
+        np.testing.assert_equal(result, parts(given))
+        whole, view, (default,) = result["all"]
+        assert result["own"] is given and default is whole and type(result["list"]) is list
+        whole[...] = view[...] = -1
+        result["list"].append(None)
+
+
+async def test_a_loaded_generator_yields_its_constants_as_plain_containers(reload):
+    def settings():
+        yield SETTINGS["layers"], {"weights": WEIGHTS}
+
+    async with reload(settings).iterate() as values:
+        layers, named = await anext(values)
+    assert type(layers) is list and named["weights"].flags.writeable
 
 
 def writes_a_global_array(x):

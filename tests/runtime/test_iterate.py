@@ -2,6 +2,7 @@ import asyncio
 import threading
 from collections import namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -267,3 +268,11 @@ def test_leaving_stops_a_run_that_another_task_is_reading():
         assert reading.result() == "ended"
 
     Asyncio().run(main)
+
+
+def test_a_snapshot_reaches_into_namespaces_and_arrays_of_objects():
+    x, ragged = np.zeros(2), np.empty(2, object)
+    ragged[0], ragged[1] = x, SimpleNamespace(x=x)
+    copy = snapshot(ragged)
+    x += 1
+    assert copy[0] is copy[1].x and not copy[0].any()

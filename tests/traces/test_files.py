@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,22 @@ def test_a_trace_is_read_back_whole(processors, forked, stacked, tmp_path):
         again = ab.load_trace(tmp_path / "trace.json")
         assert again.records == trace.records
         assert all(str(getattr(again, n)()) == str(getattr(trace, n)()) for n in VIEWS)
+
+
+def test_a_trace_of_the_first_version_still_opens():
+    trace = ab.load_trace(Path(__file__).with_name("version1.json"))
+    assert [run.outcome for run in trace.runs] == ["done", "failed"]
+    assert [lane.stream for lane in trace.runs[0].lanes] == [0, 1]
+    assert trace.runs[0].memory.peak >= 1_600_000
+    assert trace.loops()[0].trips == 3
+    assert trace.branches()[0].taken == {"false": 2, "true": 1}
+    assert all(str(getattr(trace, name)()) for name in VIEWS)
+    assert "np.sort(x)" in str(trace.source())
+
+
+def test_a_trace_is_not_saved_under_the_name_of_a_picture(forked, tmp_path):
+    with pytest.raises(ValueError, match=r"trace.summary\(\).save"):
+        forked.save(tmp_path / "trace.svg")
 
 
 def test_the_file_has_chrome_events_with_a_thread_for_each_stream(saved):

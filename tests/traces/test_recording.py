@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import functools
 import gc
 import itertools
@@ -313,3 +314,27 @@ def test_a_run_outside_a_trace_has_no_traced_twin():
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises((ValueError, TypeError), match=next(iter(setting))), ab.trace(**setting):
         pass
+
+
+def test_a_run_in_nested_traces_is_in_both():
+    function = ab.jit(five_trips, processors=["numpy"])
+    with ab.trace(max_runs=2) as outer:
+        function.run_sync(1.0)
+        with ab.trace() as inner:
+            function.run_sync(1.0)
+            function.run_sync(1.0)
+            escaped = contextvars.copy_context()
+        escaped.run(function.run_sync, 1.0)
+    assert [(run.number, run.runs) for run in inner.runs] == [(1, 1), (2, 1)]
+    assert [(run.number, run.runs) for run in outer.runs] == [(1, 1), (2, 1), (3, 2)]
+    assert (inner.loops()[0].trips, outer.loops()[0].trips) == (10, 20)
+
+
+def test_a_loop_that_is_tested_at_its_foot_counts_its_last_trip():
+    again = [
+        ab.tasks.LabelSet("again", counts="i"),
+        ab.tasks.Kernel("lt", ["i", "n"], ["more"]),
+        ab.tasks.LabelSwitch("more", ["out", "again"], truth=True),
+        ab.tasks.LabelSet("out"),
+    ]
+    assert traced(ab.Program([again], ["i", "n"]), 0, 3).loops()[0].trips == 3

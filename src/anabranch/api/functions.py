@@ -21,11 +21,11 @@ import numpy as np
 
 from anabranch.api import shipping
 from anabranch.api.binding import Binder
+from anabranch.api.builds import Arguments, Build, Variants
+from anabranch.api.nesting import Nesting
 from anabranch.api.options import OptionValues
 from anabranch.api.programs import Program
-from anabranch.builds import Arguments, Build, Variants
 from anabranch.errors import CompileError, ProgramError
-from anabranch.nesting import Nesting
 from anabranch.program.code import Code, Port
 from anabranch.runtime.loader import LoadedProgram
 
@@ -90,9 +90,8 @@ class JitFunction(Nesting, Generic[P, R]):
         return FunctionProgram(self, arguments)
 
     async def prepare(self, /, *args: Any, **kwargs: Any) -> Program:
-        """`compile`, on a worker. A cancel is raised once the compile has ended."""
-        program: Program = await self._on_worker(functools.partial(self.compile, *args, **kwargs))
-        return program
+        """`compile`, off the event loop. A cancel is raised once the compile has ended."""
+        return await self._off_the_loop(functools.partial(self.compile, *args, **kwargs))
 
     def _parameters(self) -> list[inspect.Parameter]:
         """Those that a caller supplies. A decorator's `__signature__` may say otherwise."""
@@ -178,6 +177,9 @@ class FunctionProgram(Program):
 
     def _build(self) -> Build:
         return self._origin._build(self._examples)
+
+    def _warm(self, arguments: Arguments) -> None:
+        self._origin._build(arguments).warm(arguments)
 
     def _load(self, arguments: Arguments) -> LoadedProgram:
         return self._origin._load(arguments)

@@ -170,9 +170,7 @@ class GraphBuilder(Builder):
             self.assign(stacks, [self.op("np.stack", stack) for stack in lists])
         with self.inside(choice.otherwise):
             if like is None:
-                stand_ins = {each: self.op("stand_in", each) for each in carry}
-                for row, sequence in zip(rows, sequences, strict=True):
-                    stand_ins[row] = self.op("stand_in_row", sequence)
+                stand_ins = self._stand_ins(carry, dict(zip(rows, sequences, strict=True)))
                 carried = dict(zip(successors, carry, strict=True))
                 examples = self._examples(work, outputs, stand_ins, carried)
             else:
@@ -181,15 +179,19 @@ class GraphBuilder(Builder):
             self.assign(stacks, [self.op("empty_stack", example) for example in examples])
         return self._shaped(carry, start), self._shaped(stacks, ys)
 
+    def _stand_ins(self, carry: list[Value], sequences: dict[Value, Any]) -> dict[Value, Value]:
+        made = {each: self.op("stand_in", each) for each in carry}
+        made |= {row: self.op("stand_in_row", sequence) for row, sequence in sequences.items()}
+        return {value: self.value(stand_in) for value, stand_in in made.items()}
+
     def _examples(
-        self, work: Block, outputs: list[Value], stand_ins: dict[Value, Any],
+        self, work: Block, outputs: list[Value], stand_ins: dict[Value, Value],
         carried: dict[Value, Value],
     ) -> list[Value]:  # fmt: skip
         """What the outputs of a scan that made no trips would have been like."""
-        twins = {value: self.value(stand_in) for value, stand_in in stand_ins.items()}
         examples = []
         for position, output in enumerate(outputs):
-            nodes, example = probe(work, output, twins) or ([], carried.get(output))
+            nodes, example = probe(work, output, stand_ins) or ([], carried.get(output))
             self.block += nodes
             examples.append(example or self.value(self.op("unknown_stack", position)))
         return examples

@@ -4,26 +4,26 @@ import inspect
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self, Unpack
 
 from anabranch import gil
 from anabranch.api import shipping
+from anabranch.api.builds import Arguments, Build, Checked
+from anabranch.api.nesting import Nesting
 from anabranch.api.options import OptionValues
-from anabranch.builds import Arguments, Build, Checked
 from anabranch.compiler import compile_graph
 from anabranch.errors import ProgramError
 from anabranch.graph.nodes import Graph
-from anabranch.nesting import Nesting
 from anabranch.ops.record import OwnsOp
 from anabranch.program import narrowed  # noqa: F401 (a loaded program may arrive as a pickle)
 from anabranch.program.code import Code, Port
-from anabranch.program.naming import signature_of
+from anabranch.program.forks import cap_streams, check_cap
+from anabranch.program.naming import Kernels, signature_of
 from anabranch.program.verifier import Verdict
 from anabranch.program.written import StreamLike, assemble
 from anabranch.runtime.loader import LoadedProgram
-
-Kernels = Mapping[str, Callable[..., Any]]
 
 
 class Program(Nesting):
@@ -88,15 +88,17 @@ class Program(Nesting):
         original = self._original
         if original is None:
             return shipping.by_value(self)
-        if self.code is not original.code:
+        if self._graph and self.code is not original.code:
             # The graph stays behind, so the code that these options gave goes in its place.
             original = Program.__new__(Program)
             original.__setstate__((self.code, self._signature, self.inputs, self.outputs))
         return shipping.with_options, (original, self._options.values())
 
     def options(self, **changes: Unpack[OptionValues]) -> Self:
-        """A twin that runs with other options. `streams` applies if it came from a graph."""
+        """A twin that runs with other options. Hand-written streams cannot be made fewer."""
         twin = super().options(**changes)
+        if most := changes.get("streams"):
+            check_cap(self._codes[None].code, most)
         twin._original, twin._own_build = self._original or self, None
         return twin
 
@@ -107,15 +109,36 @@ class Program(Nesting):
 
     def _build(self) -> Build:
         if self._own_build is None:
-            streams = self._options.streams if self._graph else None
+            streams = self._options.streams
             key = (tuple(self._options.processors), streams)
             with gil.compiling(), self._lock:
-                if self._graph and streams not in self._codes:
-                    self._codes[streams] = Checked(compile_graph(self._graph, streams))
+                if streams and streams not in self._codes:
+                    self._codes[streams] = self._code_for(streams)
                 if key not in self._builds:
                     self._builds[key] = Build(self._codes[streams], self._options.processors)
                 self._own_build = self._builds[key]
         return self._own_build
+
+    def _code_for(self, streams: int) -> Checked:
+        if self._graph:
+            return Checked(compile_graph(self._graph, streams))
+        given = self._codes[None]
+        capped = cap_streams(given.code, streams)
+        return given if capped is given.code else Checked(capped)
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> Self:
+        """Verify this program, and warm it for such arguments if any are given. Nothing is run."""
+        self._build().verdict()
+        if args or kwargs or not self.inputs:
+            self._warm(self._bind(args, kwargs))
+        return self
+
+    async def prepare(self, /, *args: Any, **kwargs: Any) -> Self:
+        """`compile`, off the event loop. A cancel is raised once the compile has ended."""
+        return await self._off_the_loop(partial(self.compile, *args, **kwargs))
+
+    def _warm(self, arguments: Arguments) -> None:
+        self._build().warm(arguments)
 
     def _bind(self, args: Arguments, kwargs: dict[str, Any]) -> Arguments:
         if len(args) + len(kwargs) == self._arity:

@@ -12,10 +12,8 @@ from anabranch.api.options import Options, OptionValues
 from anabranch.errors import check_integer
 from anabranch.graph.nodes import Callee
 from anabranch.runtime.callers import Caller, ThreadCaller, current_caller, in_thread
-from anabranch.runtime.cursor import Cursor
 from anabranch.runtime.iterate import Iteration
 from anabranch.runtime.loader import LoadedProgram
-from anabranch.runtime.nested import run_within
 from anabranch.runtime.run import Run, wrong_use
 from anabranch.runtime.tracebacks import hide_our_frames
 from anabranch.runtime.traced import new_run
@@ -56,7 +54,7 @@ class Runnable(Callee):
     def _load(self, arguments: tuple[Any, ...]) -> LoadedProgram:
         raise NotImplementedError
 
-    def _cancellable(self, function: Any, cursor: Cursor) -> Any:
+    def _cancellable(self, function: Any) -> Any:
         return function
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: Caller) -> Run:
@@ -87,17 +85,7 @@ class Runnable(Callee):
             hide_our_frames(error)
             raise
 
-    def _run_within(self, cursor: Cursor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run as a plain call made by one of `cursor`'s kernels, and stop when that is stopped."""
-        if gil.this_thread.cursor is not cursor:
-            return self.run_sync(*args, **kwargs)
-        try:
-            return run_within(self, self._bind(args, kwargs), cursor)
-        except BaseException as error:
-            hide_our_frames(error)
-            raise
-
-    async def _on_worker(self, function: Callable[[], T]) -> T:
+    async def _off_the_loop(self, function: Callable[[], T]) -> T:
         """Compile off the event loop, taking no worker's place. A cancel waits for it."""
         caller = current_caller()
         await caller.raise_if_cancelled()

@@ -17,8 +17,8 @@ from anabranch.cli import results
 from anabranch.cli.arguments import read_arguments
 from anabranch.cli.failures import Exit, Failure, explain
 from anabranch.cli.report import report
-from anabranch.cli.targets import load_target, yields
-from anabranch.program.listing import describe_task
+from anabranch.cli.targets import load_target
+from anabranch.program.notation import describe_task
 from anabranch.traces.views import VIEWS
 from anabranch.traces.views.base import counted, plain
 from anabranch.traces.views.pictures import save_picture
@@ -57,7 +57,7 @@ async def _call(target: Any, args: list[Any], kwargs: dict[str, Any], options: N
     """The result or, from a generator, how many values it gave and those worth keeping."""
     with trio.move_on_after(options.timeout or float("inf")):
         try:
-            if not yields(target):
+            if not target._is_generator:
                 return await target(*args, **kwargs)
             kept: deque[Any] = deque(maxlen=None if options.output else 1)
             count = 0
@@ -75,7 +75,7 @@ async def _call(target: Any, args: list[Any], kwargs: dict[str, Any], options: N
 
 
 def _present(result: Any, target: Any, options: Namespace, reply: Reply) -> None:
-    if yields(target):
+    if target._is_generator:
         count, values = result
         parts = {"yielded": count} | ({"last": values[-1]} if values else {})
         saved = {"yielded": values}
@@ -145,7 +145,7 @@ def view(options: Namespace, reply: Reply) -> None:
 
 
 def _target(options: Namespace) -> Any:
-    target = load_target(options.target)
+    target = load_target(options.target, options.kernels)
     chosen = {"processors": options.processors, "streams": options.streams}
     try:
         return target.options(**{key: value for key, value in chosen.items() if value is not None})
@@ -156,10 +156,10 @@ def _target(options: Namespace) -> Any:
 def _program(options: Namespace) -> Any:
     """Example arguments are optional: they only say which types to prepare for."""
     target = _target(options)
-    if options.arguments:
-        args, kwargs = read_arguments(options.arguments, target)
-        return target.compile(*args, **kwargs)
-    return target if isinstance(target, ab.Program) else target.compile()
+    if not options.arguments and isinstance(target, ab.Program):
+        return target
+    args, kwargs = read_arguments(options.arguments, target) if options.arguments else ([], {})
+    return target.compile(*args, **kwargs)
 
 
 def _sizes(program: Any) -> dict[str, int]:

@@ -1,12 +1,12 @@
 """The command's options, and its help."""
 
 import argparse
-import importlib.metadata
 import math
 import re
 from collections.abc import Callable
 from typing import NoReturn
 
+import anabranch
 from anabranch.cli import commands
 from anabranch.cli.failures import Failure
 from anabranch.traces.views import VIEWS
@@ -75,8 +75,7 @@ def _parsers() -> tuple[_Parser, dict[str, argparse.ArgumentParser]]:
         epilog=_EXIT_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    version = importlib.metadata.version("anabranch")
-    top.add_argument("--version", action="version", version=f"anabranch {version}")
+    top.add_argument("--version", action="version", version=f"anabranch {anabranch.__version__}")
     group = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(
@@ -118,6 +117,7 @@ def _add_call_options(parser: argparse.ArgumentParser, runs: bool) -> None:
     add("arguments", metavar="ARG", nargs="*", default=[], help=about)
     add("--processors", metavar="LIST", type=_names, help="native,numpy (the default) or numpy")
     add("--streams", metavar="N", type=int, help="use at most this many streams")
+    add("--kernels", metavar="FILE.py", help="where a saved program's own kernels are defined")
     add("--traceback", action="store_true", help="on an error, show your code's traceback")
 
 

@@ -9,32 +9,48 @@ from types import ModuleType
 from typing import Any
 
 import anabranch as ab
+from anabranch.api.kernels import UserKernel
 from anabranch.api.runnable import Runnable
 from anabranch.cli.failures import Failure, explain
+from anabranch.errors import UnboundKernelsError
 
 
-def load_target(text: str) -> Any:
-    """A jit function or a Program."""
+def load_target(text: str, kernels_file: str | None) -> Any:
+    """A jit function or a Program. A saved one finds the functions that it names in a file."""
     file, _, name = text.rpartition(":")
     if not file.lower().endswith(".py"):
         file, name = text, ""
-    path = Path(file)
-    if not path.is_file():
-        raise Failure(f"{file}: {'is a folder, not a file' if path.is_dir() else 'no such file'}")
+    path = _existing(file)
     match path.suffix.lower():
         case ".py":
             return _function(_import(path), path, name)
         case ".onnx":
             return _model(path)
         case _:
-            return ab.load(path)
+            return _saved(path, kernels_file)
 
 
-def yields(target: Any) -> bool:
-    if isinstance(target, ab.Program):
-        return target.code.generator
-    function = target.__wrapped__
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+def _existing(file: str) -> Path:
+    path = Path(file)
+    if not path.is_file():
+        raise Failure(f"{file}: {'is a folder, not a file' if path.is_dir() else 'no such file'}")
+    return path
+
+
+def _saved(path: Path, kernels_file: str | None) -> ab.Program:
+    """Only the file's own functions and kernels are offered, and not all that it has imported."""
+    kernels = {}
+    if kernels_file:
+        module = _import(_existing(kernels_file))
+        kernels = _defined_in(module)
+        kernels |= {each.name: each for each in vars(module).values() if type(each) is UserKernel}
+    try:
+        return ab.load(path, kernels)
+    except UnboundKernelsError as error:
+        raise Failure(
+            f"{path} calls {', '.join(error.names)}: define each in a Python file, and name that "
+            "with --kernels FILE.py"
+        ) from None
 
 
 def _model(path: Path) -> Any:
@@ -61,13 +77,17 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
-def _function(module: ModuleType, path: Path, name: str) -> Any:
-    own = {
+def _defined_in(module: ModuleType) -> dict[str, Any]:
+    return {
         key: value
         for key, value in vars(module).items()
         if isinstance(value, Runnable)
         or (inspect.isfunction(value) and value.__module__ == module.__name__ and key[0] != "_")
     }
+
+
+def _function(module: ModuleType, path: Path, name: str) -> Any:
+    own = _defined_in(module)
     if not name:
         choices = [key for key, value in own.items() if isinstance(value, Runnable)] or list(own)
         if len(choices) != 1:

@@ -9,6 +9,7 @@ from anabranch.cpus import usable_cpus
 from anabranch.errors import CompileError
 from anabranch.graph.nodes import Graph, all_blocks
 from anabranch.program.code import Code, Function
+from anabranch.program.forks import cap_streams
 
 GRAPH_PASSES = (drop_dead_nodes, write_results_directly)
 MOST_NODES = 1_000_000
@@ -38,7 +39,8 @@ def compile_graph(graph: Graph, streams: int | None = None) -> Code:
         linker.functions[name] = _compile_function(
             name, copy_graph(callee), linker, streams or default_streams()
         )
-    return linker.code()
+    # A finished program that the graph calls may have been compiled for more streams.
+    return cap_streams(linker.code(), streams) if streams else linker.code()
 
 
 def _compile_function(name: str, graph: Graph, linker: Linker, streams: int) -> Function:

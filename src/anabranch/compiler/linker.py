@@ -1,15 +1,10 @@
 """Names the functions and user kernels of one program, and takes in the programs it calls."""
 
-import dataclasses
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
-from anabranch.gil import breathe
 from anabranch.graph.nodes import Callee, Graph
 from anabranch.ops import OPS, Op
-from anabranch.program import tasks
 from anabranch.program.code import Code, Function
 
 
@@ -68,16 +63,9 @@ class Linker:
             return self._names[code]
         names = {function.name: self._reserve(function.name) for function in code.functions}
 
-        def renamed(task: tasks.AnyTask) -> tasks.AnyTask:
-            breathe()
-            if isinstance(task, tasks.Call):
-                return replace(task, function=names[task.function])
-            if isinstance(task, tasks.Operation) and task.op in code.kernels:
-                return replace(task, op=self.op_name(code.kernels[task.op]))
-            return task
+        def op_name(op: str) -> str:
+            return self.op_name(code.kernels[op]) if op in code.kernels else op
 
         for function in code.functions:
-            name = names[function.name]
-            streams = [replace(s, tasks=[*map(renamed, s.tasks)]) for s in function.streams]
-            self.functions[name] = dataclasses.replace(function, name=name, streams=streams)
+            self.functions[names[function.name]] = function.renamed(names, op_name)
         return self._names.setdefault(code, names[code.functions[0].name])

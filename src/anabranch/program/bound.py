@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from anabranch.gil import breathe
-from anabranch.ops.forks import RETRY
 from anabranch.program.code import Code, Function
 from anabranch.program.flow import Flow, cleared_by
+from anabranch.program.forks import retry_labels
 from anabranch.program.sharing import Sharing
-from anabranch.program.tasks import Kernel, LabelSet, Task
+from anabranch.program.tasks import Task
+from anabranch.program.verifier import Premises
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class BoundFunction:
         #: A new frame is the arguments followed by this.
         self.blank: list[Any] = [function.constants.get(name) for name in names]
         del self.blank[: len(function.parameters)]
-        retries = _retry_labels(function.streams[0].tasks)
+        retries = retry_labels(function)
         #: Its side streams are the compiler's, so stream 0 soon waits for any that fails.
         self.retries = bool(retries)
         #: It has a handler of the user's, which a cancel must not slip past.
@@ -45,6 +45,9 @@ class BoundFunction:
             for stream in function.streams
             for task in stream.tasks
         )
+        by_hand = len(function.streams) > 1 and not retries
+        #: What its proof takes for granted. The compiler's forks write to nothing in place.
+        self.premises = (Premises(code, function) or None) if by_hand else None
         sharing = Sharing(function)
         self.streams = [
             BoundStream(self, number, stream.tasks, self._flow(number, stream.tasks, sharing))
@@ -57,12 +60,3 @@ class BoundFunction:
             return Flow(tasks, self.constants, shared, exposed=sharing.exposed_by)
         kept = frozenset(Flow(tasks, self.constants).live_at(0))
         return Flow(tasks, self.constants, shared, kept)
-
-
-def _retry_labels(tasks: Sequence[Task]) -> set[str]:
-    """The handlers that only take a failed fork to its sequential form."""
-    return {
-        label.label
-        for label, first in pairwise(tasks)
-        if isinstance(label, LabelSet) and isinstance(first, Kernel) and first.op == RETRY.name
-    }

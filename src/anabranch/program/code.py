@@ -1,11 +1,15 @@
 """A whole program as data."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from msgspec.structs import replace
+
+from anabranch.gil import breathe
 from anabranch.ops import OPS, Op
-from anabranch.program.tasks import Stream
+from anabranch.program.tasks import AnyTask, Call, Operation, Stream
 
 
 class Port(NamedTuple):
@@ -25,6 +29,26 @@ class Function:
     streams: Sequence[Stream]
     #: Slots that are set before the first task, and never written or freed.
     constants: Mapping[str, Any] = field(default_factory=dict)
+    #: The read-only constants of a loaded program. A result gets copies of any that it holds.
+    read_only: Sequence[Any] = ()
+
+    def rewritten(self, change: Callable[[AnyTask], AnyTask]) -> Self:
+        def changed(task: AnyTask) -> AnyTask:
+            breathe()
+            return change(task)
+
+        streams = [Stream([*map(changed, each.tasks)], each.head) for each in self.streams]
+        return dataclasses.replace(self, streams=streams)
+
+    def renamed(self, functions: Mapping[str, str], op_name: Callable[[str], str]) -> Self:
+        """As a part of another program, where functions and ops go by other names."""
+
+        def change(task: AnyTask) -> AnyTask:
+            if isinstance(task, Call):
+                return replace(task, function=functions.get(task.function, task.function))
+            return replace(task, op=op_name(task.op)) if isinstance(task, Operation) else task
+
+        return dataclasses.replace(self.rewritten(change), name=functions[self.name])
 
 
 @dataclass(frozen=True, eq=False)

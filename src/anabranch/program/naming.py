@@ -1,11 +1,14 @@
 """The names by which a user reaches into a program: its inputs, and its own kernels."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from anabranch.ops import Effect, Op, op_for
 from anabranch.ops.selection import Selector
+
+#: The user's functions, by the names that a program knows them by.
+Kernels = Mapping[str, Callable[..., Any]]
 
 
 class Input(inspect.Parameter):
@@ -30,6 +33,14 @@ class Input(inspect.Parameter):
             (self._text, self.kind),
             {"_default": self.default, "_annotation": self.empty},
         )
+
+
+def unused_name(wanted: str, *taken: Container[str]) -> str:
+    """The name itself if it is free, or else `name.2`, `name.3` and so on."""
+    name, number = wanted, 1
+    while any(name in names for names in taken):
+        name = f"{wanted}.{(number := number + 1)}"
+    return name
 
 
 def signature_of(names: Iterable[str]) -> inspect.Signature:

@@ -7,6 +7,11 @@ import msgspec
 
 from anabranch.source import Source
 
+__all__ = [
+    "Call", "Emit", "EventRecord", "EventWait", "Free", "Host", "Identity", "Kernel", "LabelGoto",
+    "LabelSet", "LabelSwitch", "Return", "Stream", "StreamActive", "StreamSwitch", "Task",
+]  # fmt: skip
+
 
 class Task(msgspec.Struct, frozen=True, tag=True, kw_only=True, omit_defaults=True):
     source: Source | None = None
@@ -37,6 +42,15 @@ class Operation(Task, frozen=True):
     @property
     def writes(self) -> Sequence[str]:
         return self.outputs
+
+    @property
+    def positional(self) -> Sequence[str]:
+        return self.inputs[: max(len(self.inputs) - len(self.keywords), 0)]
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The slot for each keyword."""
+        return dict(zip(self.keywords, self.inputs[len(self.positional) :], strict=False))
 
 
 class Kernel(Operation, frozen=True):

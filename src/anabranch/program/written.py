@@ -1,17 +1,16 @@
 """A hand-written program as `Code`. It catches slips of form; the verifier judges the meaning."""
 
-import dataclasses
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from anabranch.errors import ProgramError
 from anabranch.ops import OPS, Op, op_for
 from anabranch.program import tasks
 from anabranch.program.code import Code, Function
-from anabranch.program.naming import op_of
+from anabranch.program.naming import Kernels, op_of, unused_name
 
 StreamLike = tasks.Stream | Sequence[tasks.Task]
 _LISTS_OF_NAMES = frozenset(
@@ -24,7 +23,7 @@ def assemble(
     streams: Sequence[StreamLike],
     inputs: Sequence[str],
     constants: Mapping[str, Any],
-    kernels: Mapping[str, Callable[..., Any]],
+    kernels: Kernels,
     functions: Mapping[str, Code],
 ) -> Code:
     _check_names("inputs", inputs)
@@ -63,15 +62,8 @@ def _check_names(what: str, names: Any) -> None:
             )
 
 
-def _unused(wanted: str, *taken: Container[str]) -> str:
-    name, number = wanted, 1
-    while any(name in names for names in taken):
-        name = f"{wanted}.{(number := number + 1)}"
-    return name
-
-
 class _Assembler:
-    def __init__(self, kernels: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, kernels: Kernels) -> None:
         self.kernels: dict[str, Op] = {}
         self._names: dict[int, str] = {}
         #: Where a kernel was given the name of a table op, what it is called instead.
@@ -83,7 +75,7 @@ class _Assembler:
 
     def _add(self, wanted: str, op: Op) -> str:
         if id(op.kernel) not in self._names:
-            self._names[id(op.kernel)] = name = _unused(wanted, OPS, self.kernels)
+            self._names[id(op.kernel)] = name = unused_name(wanted, OPS, self.kernels)
             self.kernels[name] = op
         return self._names[id(op.kernel)]
 
@@ -128,19 +120,6 @@ class _Assembler:
         names = {function.name: f"{title}.{function.name}" for function in code.functions}
         names[code.functions[0].name] = title
         ops = {name: self._add(name, op) for name, op in code.kernels.items()}
-
-        def renamed(task: tasks.AnyTask) -> tasks.AnyTask:
-            if isinstance(task, tasks.Call):
-                return replace(task, function=names.get(task.function, task.function))
-            if isinstance(task, tasks.Operation):
-                return replace(task, op=ops.get(task.op) or self._op_name(task.op))
-            return task
-
         return [
-            dataclasses.replace(
-                function,
-                name=names[function.name],
-                streams=[replace(s, tasks=[*map(renamed, s.tasks)]) for s in function.streams],
-            )
-            for function in code.functions
+            f.renamed(names, lambda op: ops.get(op) or self._op_name(op)) for f in code.functions
         ]

@@ -35,7 +35,9 @@ class Links(dict[int, Link | None]):
             link = None, tuple, slots[task.value]
         elif isinstance(task, Call):
             callee = self._table[task.function]
-            if not (callee.function.bound.catches or callee.function.has_heads):
+            bound = callee.function.bound
+            copies_result = bound.record.read_only and callee is not self
+            if not (bound.catches or callee.function.has_heads or copies_result):
                 link = callee, _picker([slots[name] for name in task.inputs]), slots[task.output]
         self[code] = link
         return link

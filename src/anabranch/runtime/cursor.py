@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from anabranch import gil
 from anabranch.native.notes import Resumed
 from anabranch.program import tasks
+from anabranch.program.readonly import owned
+from anabranch.program.verifier import ENTRY
 from anabranch.runtime import tracebacks
 from anabranch.runtime.calls import LinkTable, follow_calls
 from anabranch.runtime.frames import Frame, is_cancel
@@ -68,7 +70,7 @@ class Cursor(Paced):
         self.frame.slots[self.frame.function.bound.slots[slot]] = value
 
     def cancellable(self, function: Any) -> Any:
-        return self.run.cancellable(function, self)
+        return self.run.cancellable(function)
 
     # Bursts
 
@@ -256,6 +258,7 @@ class Cursor(Paced):
     def enter(self, frame: Frame) -> None:
         self.frame, self.position = frame, 0
         if frame.function.has_heads:
+            self._check_premises(ENTRY)
             self.streams.start_heads()
 
     def _leave_frame(self) -> bool:
@@ -298,7 +301,12 @@ class Cursor(Paced):
         frame = self.frame
         if frame.streams and not frame.streams.drained(self):
             return Pause.BLOCKED
-        value = frame.slots[frame.function.bound.slots[task.value]] if task and task.value else None
+        bound = frame.function.bound
+        value = frame.slots[bound.slots[task.value]] if task and task.value else None
+        if bound.record.read_only and not (
+            frame.caller and frame.caller.function is frame.function
+        ):
+            value = owned(value, bound.record.read_only)
         if not self._leave_frame():
             self.result = value
             return Pause.DONE
@@ -308,7 +316,12 @@ class Cursor(Paced):
         self.position += 1
         return None
 
+    def _check_premises(self, start: int) -> None:
+        if (premises := self.frame.function.bound.premises) and not self.number:
+            premises.check(start, self.get)
+
     def _activate(self, task: tasks.StreamActive | tasks.StreamSwitch) -> None:
+        self._check_premises(self.position)
         compare = self.run.program.code.op
         if isinstance(task, tasks.StreamActive) or compare(task.compare).kernel(
             self.get(task.left), self.get(task.right)
@@ -317,6 +330,7 @@ class Cursor(Paced):
         self.position += 1
 
     def _record(self, task: tasks.EventRecord) -> None:
+        self._check_premises(self.position)
         self.streams.record(task.event)
         self.position += 1
 

@@ -61,10 +61,8 @@ def library_for(function: Any, values: Sequence[Any]) -> str:
 def _mentioned(function: Any) -> Iterator[Any]:
     from anabranch.ops.callees import reached_by
 
-    receiver, function = (
-        getattr(function, "__self__", None),
-        getattr(function, "__func__", function),
-    )
+    receiver = getattr(function, "__self__", None)
+    function = getattr(function, "__func__", function)
     if isinstance(function, types.FunctionType):
         yield from reached_by(function, receiver)
 

@@ -6,12 +6,12 @@ from anabranch.program.tasks import Return
 from anabranch.runtime.callers import ThreadCaller
 from anabranch.runtime.cursor import Cursor, Stopped
 from anabranch.runtime.frames import Frame
-from anabranch.runtime.run import Run, Runnable
+from anabranch.runtime.run import Owner, Run
 from anabranch.runtime.tracebacks import failed_at
 from anabranch.runtime.traced import new_run
 
 
-def run_within(owner: Runnable, arguments: tuple[Any, ...], outer: Cursor) -> Any:
+def run_within(owner: Owner, arguments: tuple[Any, ...], outer: Cursor) -> Any:
     """Most such calls are short, so their steps begin on `outer`'s own cursor and fuel.
 
     The call gets a run of its own only if it fails, needs a tick, or has a task for the cursor.
@@ -19,7 +19,8 @@ def run_within(owner: Runnable, arguments: tuple[Any, ...], outer: Cursor) -> An
     program = owner._load(arguments)
     function = program.entry
     bound = function.bound
-    if type(outer) is not Cursor or outer.stopping or bound.catches or function.has_heads:
+    plain = not (bound.catches or function.has_heads or bound.record.read_only)
+    if type(outer) is not Cursor or outer.stopping or not plain:
         run = new_run(owner, arguments, outer.run.runtime, ThreadCaller())
         return run.finish_here(run.cursor_type(run, 0, outer.context), outer)
     steps, slots, position, error = function.streams[0], [*arguments, *bound.blank], 0, None

@@ -1,21 +1,16 @@
 """One run of a program: a task for each stream, which hands bursts to the workers."""
 
 import contextvars
-from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
-
-import trio
 
 from anabranch.program import tasks
 from anabranch.runtime import hosts, tracebacks
 from anabranch.runtime.callers import (
     Caller,
     Helper,
-    TrioCaller,
     Wake,
     current_caller,
-    ignore,
     in_thread,
     loop_for,
 )
@@ -23,12 +18,13 @@ from anabranch.runtime.cursor import Cursor
 from anabranch.runtime.frames import Frame, is_cancel
 from anabranch.runtime.loader import LoadedFunction, LoadedProgram
 from anabranch.runtime.pause import Pause
+from anabranch.runtime.side_streams import start_side_stream
 from anabranch.runtime.snapshots import snapshot
 from anabranch.runtime.stopping import is_cleaning_up
 from anabranch.runtime.workers import Closed, Runtime, closed_error
 
 
-class Runnable(Protocol):
+class Owner(Protocol):
     """What a run needs of a jit function or Program."""
 
     _priority: int
@@ -37,8 +33,8 @@ class Runnable(Protocol):
     def _load(self, arguments: tuple[Any, ...]) -> LoadedProgram:
         """Compile and load if need be. Never called on an event loop's thread."""
 
-    def _cancellable(self, function: Any, cursor: Cursor) -> Any:
-        """A stand-in for a Python callable, whose loops stop when `cursor` does."""
+    def _cancellable(self, function: Any) -> Any:
+        """A stand-in for a Python callable, whose loops stop with the run that calls it."""
 
 
 class Outlet(Protocol):
@@ -66,7 +62,7 @@ class Run:
     _interruptible = False
 
     def __init__(
-        self, owner: Runnable, arguments: tuple[Any, ...], runtime: Runtime, caller: Caller
+        self, owner: Owner, arguments: tuple[Any, ...], runtime: Runtime, caller: Caller
     ) -> None:
         self.runtime = runtime
         self.pool = runtime.pool
@@ -344,10 +340,8 @@ class Run:
 
     async def _borrow_loop(self, cursor: Cursor) -> None:
         """Finish a synchronous run on a loop of its own: this thread's, if any, is blocked."""
-        blocked, library = (
-            self._caller,
-            hosts.library_for(self._owner._function, cursor.frame.slots),
-        )
+        blocked = self._caller
+        library = hosts.library_for(self._owner._function, cursor.frame.slots)
         cursor.outer = cursor.job = None
         cursor.context = cursor.context.copy()
 
@@ -368,37 +362,12 @@ class Run:
         if self.was_halted and is_cancel(cursor.error):
             cursor.error = self.halted
 
-    # Side streams
-
     def spawn(self, frame: Frame, number: int) -> Cursor:
-        """Start a side stream's trio task. Any thread may call this."""
+        """Start a side stream's task. Any thread may call this."""
         cursor = self.cursor_type(self, number, contextvars.Context())
         cursor.frame = frame
-        loop = loop_for(self._caller)
-        loop.run_sync_soon(self._start_side_stream, cursor, loop)
+        start_side_stream(cursor, loop_for(self._caller))
         return cursor
-
-    def _start_side_stream(self, cursor: Cursor, loop: trio.lowlevel.TrioToken) -> None:
-        with suppress(RuntimeError):  # The loop is ending, and the run is over.
-            trio.lowlevel.spawn_system_task(self._side_stream, cursor, loop)
-
-    async def _side_stream(self, cursor: Cursor, loop: trio.lowlevel.TrioToken) -> None:
-        caller, streams = TrioCaller(loop), cursor.streams
-
-        def go_on(wake: Wake) -> None:
-            # On the thread that woke it: by way of the loop, the burst would start late and
-            # often on that thread's CPU.
-            if streams.closed:
-                wake()
-            else:
-                self.runtime.scheduler.submit(cursor, wake)
-
-        await caller.wait(go_on, ignore)
-        while not streams.closed:
-            if cursor.pause in (Pause.FAILED, Pause.STOPPED):
-                streams.retire(cursor, cursor.error)
-                cursor.error = None
-            await caller.wait(lambda wake: streams.park(cursor, partial(go_on, wake)), ignore)
 
 
 def wrong_use(owner: object, is_generator: bool) -> TypeError:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections import deque
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ def snapshot(value: Any, copies: dict[int, Any] | None = None) -> Any:
     if type(value) in _ATOMS:
         return value
     if copies is None:
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray and not value.dtype.hasobject:
             return value.copy("K")
         copies = {}
     if id(value) not in copies:
@@ -25,7 +26,15 @@ def snapshot(value: Any, copies: dict[int, Any] | None = None) -> Any:
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:
     if isinstance(value, np.ndarray):
-        return value.copy(order="K")
+        twin = copies[id(value)] = value.copy(order="K")
+        if type(value) is np.ndarray and value.dtype == object:
+            for index, item in np.ndenumerate(value):
+                twin[index] = snapshot(item, copies)
+        return twin
+    if type(value) is SimpleNamespace:
+        space = copies[id(value)] = SimpleNamespace()
+        vars(space).update(snapshot(vars(value), copies))
+        return space
     if isinstance(value, np.void | set | bytearray):
         return value.copy()
     if isinstance(value, tuple):

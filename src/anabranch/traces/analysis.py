@@ -112,7 +112,8 @@ class Profile:
             total = self.total(number)
             for target, count in zip(site.targets, total.taken or [total.count], strict=False):
                 returns[target] += count * (target <= number)
-            if site.exits and site.loops:
+            # A test at the foot of a loop, which jumps back by itself, ends a whole trip.
+            if site.exits and site.loops and site.loops[-1] not in site.targets:
                 tested.setdefault(site.loops[-1], self.total(site.test or number).count)
                 ended[site.loops[-1]] += sum(
                     n for at, n in enumerate(total.taken) if at in site.exits

@@ -11,6 +11,7 @@ from anabranch.errors import Error
 from anabranch.traces.analysis import covered
 from anabranch.traces.records import Records, RunRecord, Site, Span
 
+LARGEST_FILE = 1 << 30
 _INSTANTS = ("jump", "record", "activate", "call")
 
 
@@ -23,12 +24,22 @@ class _Version(msgspec.Struct):
 
 
 def write_trace(records: Records, path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() in (".svg", ".html"):
+        raise ValueError(
+            f"a trace is saved as JSON, so {path} would be no picture.\n"
+            "  Save a view of it, as in trace.summary().save(path)."
+        )
     events = [event for run in records.runs for event in _events(run, records.sites_of(run))]
     whole = {"displayTimeUnit": "ns", "traceEvents": events, "anabranch": records}
     Path(path).write_bytes(msgspec.json.encode(whole))
 
 
 def read_trace(path: str | os.PathLike[str]) -> Records:
+    if os.path.getsize(path) > LARGEST_FILE:
+        raise Error(
+            f"{path} is too large: a trace is read whole, and may have {LARGEST_FILE >> 30} GiB.\n"
+            "  Record it with a lower max_spans or max_runs."
+        )
     try:
         ours = msgspec.json.decode(Path(path).read_text("utf-8-sig"), type=_File).anabranch
         if not ours:
@@ -41,7 +52,7 @@ def read_trace(path: str | os.PathLike[str]) -> Records:
             )
         records = msgspec.json.decode(ours, type=Records)
         _check(records)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Error(
             f"{path} is damaged, or is not an anabranch trace: {error}.\n"
             "  Write one with `anabranch run --trace FILE` or `trace.save(FILE)`."

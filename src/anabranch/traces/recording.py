@@ -26,10 +26,7 @@ FOLLOWERS = ("Free", "LabelGoto")
 
 
 class Recording:
-    def __init__(
-        self, number: int, name: str, origin: int, budget: Budget, hook: Hook | None
-    ) -> None:
-        self.number = number
+    def __init__(self, name: str, origin: int, budget: Budget, hook: Hook | None) -> None:
         self.name = name
         self.hook = hook
         self.listing: Listing | None = None
@@ -69,7 +66,7 @@ class Recording:
         self._outcome, self._error = outcome, error
         self._end = now
 
-    def snapshot(self, with_spans: bool = True) -> RunRecord:
+    def snapshot(self, number: int, with_spans: bool) -> RunRecord:
         """What has happened so far. `listing` is left for the trace to fill in."""
         sites = self.listing.sites if self.listing else []
         recorders = list(self._recorders.values())
@@ -81,7 +78,7 @@ class Recording:
         spans = [span for each in recorders if with_spans for span in each.spans()]
         end = (self._end or perf_counter_ns()) - self._origin
         return RunRecord(
-            number=self.number,
+            number=number,
             name=self.name,
             begin=self.begin - self._origin,
             end=end,

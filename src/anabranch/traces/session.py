@@ -1,79 +1,23 @@
 """The public `Trace`, and `trace()`, which records one."""
 
-import contextvars
-import copy
 import os
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
-from time import perf_counter_ns
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
+from anabranch.errors import check_integer
 from anabranch.traces import analysis, selection
+from anabranch.traces.collector import Collector, active
 from anabranch.traces.files import read_trace, write_trace
 from anabranch.traces.hooks import Hook
 from anabranch.traces.recorder import Budget
-from anabranch.traces.recording import Recording, add_run
-from anabranch.traces.records import Listing, Outcome, Records, RunRecord
+from anabranch.traces.records import Records, RunRecord
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from anabranch.traces.views.base import View
-
-
-class Collector:
-    """Gathers the runs that start inside one `trace()` block."""
-
-    def __init__(self, budget: Budget, max_runs: int, hook: Hook | None) -> None:
-        self.open = True
-        self._budget = budget
-        self._max_runs = max_runs
-        self._hook = hook
-        self._origin = perf_counter_ns()
-        self._lock = threading.Lock()
-        self._started = 0
-        self._recordings: dict[int, Recording] = {}
-        self._summed: dict[tuple[int, str], tuple[Listing | None, RunRecord]] = {}
-
-    def begin(self, name: str) -> Recording:
-        with self._lock:
-            number = self._started = self._started + 1
-            budget = self._budget if number <= self._max_runs else Budget(0, 0)
-            recording = Recording(number, name, self._origin, budget, self._hook)
-            return self._recordings.setdefault(number, recording)
-
-    def end(self, recording: Recording, outcome: Outcome, error: str) -> None:
-        recording.finish(outcome, error)
-        if recording.number > self._max_runs:
-            run = recording.snapshot()
-            with self._lock:
-                del self._recordings[recording.number]
-                key = id(recording.listing), run.outcome
-                summed = self._summed.setdefault(key, (recording.listing, run))[1]
-                if summed is not run:
-                    add_run(summed, run)
-
-    def snapshot(self, with_spans: bool = True) -> Records:
-        with self._lock:
-            recordings = list(self._recordings.values())
-            summed = [(copy.deepcopy(run), listing) for listing, run in self._summed.values()]
-        # A listing is read after its snapshot, as a run that is under way may get it meanwhile.
-        runs = [*((each.snapshot(with_spans), each.listing) for each in recordings), *summed]
-        listings = {id(listing): listing for _, listing in runs if listing}
-        places = {key: place for place, key in enumerate(listings)}
-        return Records(
-            listings=list(listings.values()),
-            runs=[replace(run, listing=places.get(id(listing))) for run, listing in runs],
-            zero=min((run.begin for run, _ in runs), default=0),
-        )
-
-
-#: The trace that new runs join, if any.
-active: contextvars.ContextVar[Collector | None] = contextvars.ContextVar("trace", default=None)
 
 
 class Trace:
@@ -195,13 +139,12 @@ def trace(
     NumPy processor for it; what it raises, the kernel raises. `live` shows progress meanwhile, on
     standard error or on a given rich console.
     """
-    limits = {"max_spans": max_spans, "spans_per_task": spans_per_task, "max_runs": max_runs}
-    for name, limit in limits.items():
-        if not isinstance(limit, int) or limit < 0:
-            raise ValueError(f"{name} must be a whole number, 0 or more, not {limit!r}")
+    check_integer("max_spans", max_spans, 0)
+    check_integer("spans_per_task", spans_per_task, 0)
+    check_integer("max_runs", max_runs, 0)
     if on_kernel is not None and not callable(on_kernel):
         raise TypeError(f"on_kernel must be a function of one KernelCall, not {on_kernel!r}")
-    collector = Collector(Budget(max_spans, spans_per_task), max_runs, on_kernel)
+    collector = Collector(Budget(max_spans, spans_per_task), max_runs, on_kernel, active.get())
     token = active.set(collector)
     try:
         with _views().showing_live(collector.snapshot, live) if live else nullcontext():

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from anabranch.gil import breathe
 from anabranch.program import tasks
 from anabranch.program.bound import BoundFunction, BoundStream
-from anabranch.program.listing import describe_task
+from anabranch.program.notation import describe_task
 from anabranch.source import Source
 from anabranch.traces.conditions import UNSETTLED, Operand, operands_by_line
 from anabranch.traces.records import Listing, Site

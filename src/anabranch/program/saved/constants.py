@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from anabranch.gil import breathe
+from anabranch.program.readonly import ReadOnlyDict, ReadOnlyList
 from anabranch.program.saved.container import ALIGNMENT, Bytes
 from anabranch.program.saved.policy import known_name, known_value
-from anabranch.program.saved.readonly import ReadOnlyDict, ReadOnlyList
 
 DEEPEST_CONSTANT = 64
 #: Counting a part once for each place that it appears in, since hashing it costs that much.

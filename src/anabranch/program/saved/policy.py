@@ -83,7 +83,7 @@ def objection(
     if not isinstance(task, tasks.Operation) or task.op in kernels:
         return None
     if task.op in CALLS:
-        if len(task.inputs) <= len(task.keywords) or task.inputs[0] not in function.constants:
+        if not task.positional or task.inputs[0] not in function.constants:
             return "calls something that only the run knows"
         value = function.constants[task.inputs[0]]
         if id(value) in _MAY_BE_CALLED or is_bound(value):

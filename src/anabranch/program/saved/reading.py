@@ -1,23 +1,22 @@
 """A file to a program. Nothing in the file is trusted, whatever its checksum says."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from anabranch.errors import ProgramError
+from anabranch.errors import ProgramError, UnboundKernelsError
 from anabranch.gil import breathe
 from anabranch.ops import OPS
 from anabranch.program.code import Code, Function
-from anabranch.program.naming import Input, op_of
+from anabranch.program.naming import Input, Kernels, op_of
+from anabranch.program.readonly import read_only_among
 from anabranch.program.saved.constants import Bound, read_constants
 from anabranch.program.saved.container import Bytes, read_file
 from anabranch.program.saved.description import DEEPEST_SOURCE, Contents, Description
 from anabranch.program.saved.policy import objection, portable_name
 from anabranch.source import Source
-
-Kernels = Mapping[str, Callable[..., Any]]
 
 _LAST_LINE = 1 << 30
 _MOST_NAMES_SHOWN = 20
@@ -47,10 +46,12 @@ def _check_bindings(path: str, description: Description, kernels: Kernels) -> No
         name for name in (*description.kernels, *callables) if not callable(kernels.get(name))
     ]
     if missing:
-        raise ProgramError(
+        error = UnboundKernelsError(
             f"{path!r} calls functions that a file cannot hold, with {len(missing)} not given.\n"
             f"  {binding_advice(path, missing)}"
         )
+        error.names = [f"{name!r:.80}" for name in missing[:_MOST_NAMES_SHOWN]]
+        raise error
 
 
 def _contents(description: Description, data: Bytes, kernels: Kernels) -> Contents:
@@ -63,16 +64,13 @@ def _contents(description: Description, data: Bytes, kernels: Kernels) -> Conten
 
     if taken := OPS.keys() & description.kernels:
         raise ValueError(f"its kernel {min(taken)!r} has the name of a built-in op")
-    code = Code(
-        [
-            Function(
-                f.name, f.parameters, f.streams, {s: constant(n) for s, n in f.constants.items()}
-            )
-            for f in description.functions
-        ],
-        {name: op_of(name, kernels[name]) for name in description.kernels},
-        description.generator,
-    )
+    functions = [
+        Function(f.name, f.parameters, f.streams, {s: constant(n) for s, n in f.constants.items()})
+        for f in description.functions
+    ]
+    functions[:1] = [replace(first, read_only=read_only_among(values)) for first in functions[:1]]
+    ops = {name: op_of(name, kernels[name]) for name in description.kernels}
+    code = Code(functions, ops, description.generator)
     bound = {id(v) for v, r in zip(values, description.constants, strict=True) if type(r) is Bound}
     _check_tasks(code, bound)
     signature = inspect.Signature(

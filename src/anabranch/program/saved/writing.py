@@ -13,6 +13,7 @@ from anabranch.gil import breathe
 from anabranch.ops import Effect
 from anabranch.program import tasks
 from anabranch.program.code import Code, Function
+from anabranch.program.naming import unused_name
 from anabranch.program.saved.constants import ConstantWriter, Unsavable, check_sizes
 from anabranch.program.saved.container import write_file
 from anabranch.program.saved.description import (
@@ -116,8 +117,7 @@ class _Writer:
             return
         if problem := objection(task, function, self.code.kernels, _is_the_users):
             raise _refusal(where, _PLAIN_WORDS.get(task.op, problem), _WRAP_IT)
-        split = len(task.inputs) - len(task.keywords)
-        written = [s for k, s in zip(task.keywords, task.inputs[split:], strict=True) if k == "out"]
+        written = [task.named["out"]] if "out" in task.keywords else []
         if task.op not in self.code.kernels and self.code.op(task.op).effect is Effect.WRITES:
             written += task.inputs[:1]
         for slot in written:
@@ -133,10 +133,8 @@ class _Writer:
 
     def _name_callable(self, function: Any) -> str:
         own = getattr(function, "__name__", type(function).__name__)
-        name = wanted = self._read_as.get(id(function), str(own))
-        number = 1
-        while name in self.callables or name in self.code.kernels:
-            name = f"{wanted}.{(number := number + 1)}"
+        wanted = self._read_as.get(id(function), str(own))
+        name = unused_name(wanted, self.callables, self.code.kernels)
         self.callables[name] = None
         return name
 

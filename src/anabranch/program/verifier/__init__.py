@@ -1,18 +1,20 @@
 """Checks a program in three tiers. It shares no code with the compiler or its flow analysis.
 
 `structure` holds for every program. `sections` and `unset` prove a fork-join program free of
-deadlocks, races and reads of unset slots. Any other program is valid but unproved.
+deadlocks, races and reads of unset slots. Any other program is valid but unproved. What only a run
+can know, whether two inputs are one array, is left to `premises`.
 """
 
 from dataclasses import dataclass
 
 from anabranch.program.code import Code
-from anabranch.program.verifier.blocks import reachable_blocks
+from anabranch.program.verifier.blocks import ENTRY, reachable_blocks
+from anabranch.program.verifier.premises import Premises
 from anabranch.program.verifier.structure import check_structure
 from anabranch.program.verifier.subject import Subject, Unproved
 from anabranch.program.verifier.unset import check_reads
 
-__all__ = ["Verdict", "verify_code"]
+__all__ = ["ENTRY", "Premises", "Verdict", "verify_code"]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from anabranch.errors import ProgramError
 from anabranch.program import tasks
-from anabranch.program.verifier.memory import Aliases
+from anabranch.program.verifier.memory import Aliases, Memory
 from anabranch.program.verifier.sections import ENDS_A_RUN, SYNCHRONISING, Section
 from anabranch.program.verifier.subject import Place, Subject, always_raises, jump_targets
 
@@ -19,6 +19,8 @@ class Block:
     #: Blocks go by the position at which they start.
     successors: list[int]
     handlers: list[int]
+    #: For a section that writes in place, what it does to memory.
+    memory: Memory | None = None
 
 
 def reachable_blocks(subject: Subject) -> dict[int, Block]:
@@ -30,9 +32,10 @@ def reachable_blocks(subject: Subject) -> dict[int, Block]:
         start = waiting.pop()
         if start in blocks or start == len(subject.main):
             continue
+        memory = None
         if start == ENTRY or isinstance(subject.main[start], SYNCHRONISING):
-            section = Section(subject, aliases, max(start, 0))
-            section.run(with_heads=start == ENTRY)
+            section = play_section(subject, aliases, start)
+            memory = section.memory if section.memory.written else None
             # Only certain once no other section turns out to leave an event behind.
             deadlock = deadlock or section.deadlock
             places, successors = section.places, section.successors
@@ -40,11 +43,17 @@ def reachable_blocks(subject: Subject) -> dict[int, Block]:
             places, successors = _straight_run(subject, start)
         labels = {subject.task(place).on_error for place in places}
         handlers = sorted(subject.labels[label] for label in labels if label)
-        blocks[start] = Block(places, successors, handlers)
+        blocks[start] = Block(places, successors, handlers, memory)
         waiting += (*handlers, *successors)
     if deadlock:
         raise deadlock
     return blocks
+
+
+def play_section(subject: Subject, aliases: Aliases, start: int) -> Section:
+    section = Section(subject, aliases, max(start, 0))
+    section.run(with_heads=start == ENTRY)
+    return section
 
 
 def _straight_run(subject: Subject, start: int) -> tuple[list[Place], list[int]]:

@@ -25,13 +25,12 @@ def written_in_place(task: tasks.Operation, op: Op) -> Sequence[str]:
         return [slot for at, slot in enumerate(task.inputs) if at in op.kernel.kernels.writes]
     if op.effect_of_call(len(task.inputs), task.keywords) is not Effect.WRITES:
         return ()
-    split = len(task.inputs) - len(task.keywords)
     if op.effect is Effect.WRITES:
         return task.inputs[:1]
     if "out" in task.keywords:
-        return (task.inputs[split + task.keywords.index("out")],)
+        return (task.named["out"],)
     if isinstance(op.kernel, np.ufunc):
-        return task.inputs[op.kernel.nin : split]
+        return task.positional[op.kernel.nin :]
     return task.inputs
 
 
@@ -51,10 +50,11 @@ def shared_data(task: tasks.Task, subject: Subject) -> list[tuple[str, Sequence[
 
 
 class Aliases:
-    """Groups the slots that may share data anywhere in a function. Inputs are taken as distinct."""
+    """Groups the slots that may share data anywhere in a function, or were `seen` to in a run."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, seen: Iterable[tuple[str, str]] = ()) -> None:
         self._subject = subject
+        self._seen = seen
 
     def regions(self, slot: str) -> frozenset[Region]:
         return frozenset(() if self._holds_no_data(slot) else (_root(self._parents, slot),))
@@ -72,6 +72,8 @@ class Aliases:
     @cached_property
     def _parents(self) -> dict[str, str]:
         parents: dict[str, str] = {}
+        for slot, other in self._seen:
+            parents[_root(parents, slot)] = _root(parents, other)
         for stream in self._subject.function.streams:
             for task in stream.tasks:
                 for slot, sources in shared_data(task, self._subject):
@@ -101,6 +103,9 @@ class Memory:
         self._aliases = aliases
         self._held: dict[str, frozenset[Region]] = {}
         self._results = 0
+        #: The slots that it uses as they were when it began, by the region of each.
+        self.inherited: dict[str, Region] = {}
+        self.written: set[Region] = set()
         # A key is a slot's name, or a region in a tuple.
         self._reads: dict[object, _Accesses] = defaultdict(dict)
         self._writes: dict[object, _Accesses] = defaultdict(dict)
@@ -109,11 +114,14 @@ class Memory:
         task = self._subject.task(place)
         for slot in task.reads:
             self._touch(slot, slot, place, clock, writing=False)
+            if slot not in self._held:
+                self.inherited.update((slot, region) for region in self._aliases.regions(slot))
         for slot in (*task.writes, *clears(task)):
             self._touch(slot, slot, place, clock, writing=True)
         if isinstance(task, tasks.Operation):
             for slot in written_in_place(task, self._subject.code.op(task.op)):
                 for region in self._regions((slot,)):
+                    self.written.add(region)
                     self._touch((region,), slot, place, clock, writing=True)
         if not isinstance(task, tasks.Identity):
             for slot in task.reads:

@@ -27,7 +27,7 @@ class Section:
         self.places: list[Place] = []
         self.successors: list[int] = []
         self.deadlock: ProgramError | None = None
-        self._memory = Memory(subject, aliases)
+        self.memory = Memory(subject, aliases)
         self._clocks: dict[int, Clock] = {0: {0: 0}}
         #: The next task of each stream that is awake.
         self._positions = {0: start}
@@ -98,7 +98,7 @@ class Section:
         elif isinstance(task, tasks.StreamActive):
             self._send(task.stream, number, place)
         else:
-            self._memory.access(place, clock)
+            self.memory.access(place, clock)
         self.places.append(place)
         self._positions[number] += 1
         return True
@@ -164,7 +164,7 @@ class Section:
             task = subject.main[position]
             if isinstance(task, tasks.EventWait | tasks.Return) or always_raises(task):
                 continue
-            self._memory.access((0, position), self._clocks[0])
+            self.memory.access((0, position), self._clocks[0])
             if isinstance(task, ENDS_A_RUN):
                 waiting += (subject.labels[label] for label in jump_targets(task))
             else:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from anabranch.runtime.callers import Caller
-from anabranch.runtime.run import Run, Runnable
+from anabranch.runtime.run import Owner, Run
 from anabranch.runtime.traced.run import TracedRun
 from anabranch.runtime.workers import Runtime
-from anabranch.traces.session import active
+from anabranch.traces.collector import active
 
 
-def new_run(owner: Runnable, arguments: tuple[Any, ...], runtime: Runtime, caller: Caller) -> Run:
+def new_run(owner: Owner, arguments: tuple[Any, ...], runtime: Runtime, caller: Caller) -> Run:
     collector = active.get()
-    if collector is None or not collector.open:
+    if collector is None or (collector := collector.innermost_open()) is None:
         return Run(owner, arguments, runtime, caller)
     return TracedRun(collector, owner, arguments, runtime, caller)

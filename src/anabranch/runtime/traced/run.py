@@ -18,10 +18,10 @@ from anabranch.runtime.pause import Pause
 from anabranch.runtime.run import Run
 from anabranch.runtime.traced.native import MeteredPool, NativeReadings
 from anabranch.runtime.traced.steps import TracedSteps, Twin, traced_twin
+from anabranch.traces.collector import Collector
 from anabranch.traces.recorder import SLOW, Recorder
 from anabranch.traces.recording import describe_error
 from anabranch.traces.records import Outcome, SpanKind, State
-from anabranch.traces.session import Collector
 
 _STATE_AFTER: dict[Pause, State] = {Pause.BLOCKED: "wait", Pause.CALLER: "host"}
 _SPAN_KINDS: dict[type, SpanKind] = {

@@ -1,10 +1,13 @@
 """Compiled code with what is derived from it, each made once and shared by every twin and run."""
 
+import contextlib
 import dataclasses
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anabranch import gil
 from anabranch.api.options import Options
@@ -16,6 +19,9 @@ from anabranch.program.code import Code
 from anabranch.program.listing import listing
 from anabranch.program.verifier import Verdict, verify_code
 from anabranch.runtime.loader import Loader
+
+if TYPE_CHECKING:
+    from anabranch.frontend import Capture
 
 Arguments = tuple[Any, ...]
 
@@ -40,6 +46,8 @@ class Build:
     def __init__(self, checked: Checked, processors: Sequence[str]) -> None:
         self.code = code = checked.code
         self.verdict = checked.verdict
+        #: The Programs that were linked in from arguments.
+        self.linked: list[weakref.ref[Any]] = []
         self._native = "native" in processors
         selected = dataclasses.replace(code, kernels=for_processors(code.kernels, processors))
         self.loader = Loader(selected, self._native, lambda _: checked.verdict().proved)
@@ -60,8 +68,7 @@ class Build:
         known = {**entry.constants, **dict(zip(entry.parameters, arguments, strict=True))}
         for task in entry.streams[0].tasks:
             if isinstance(task, tasks.Kernel) and all(slot in known for slot in task.inputs):
-                positional = task.inputs[: len(task.inputs) - len(task.keywords)]
-                describe_choice(code.op(task.op), [known[slot] for slot in positional])
+                describe_choice(code.op(task.op), [known[slot] for slot in task.positional])
             for slot in task.writes:
                 known.pop(slot, None)
 
@@ -88,14 +95,12 @@ class Build:
 Variant = tuple[Callable[[Arguments], bool], Build]
 
 
-class Variants:
+class _Variants:
     """A function's builds. Each is right for as long as what it inlined stays the same."""
 
     _MOST_KEPT = 16
 
-    def __init__(self, function: FunctionType) -> None:
-        self.function = function
-        self.compiles = 0
+    def __init__(self) -> None:
         self._by_options: dict[Any, list[Variant]] = {}
         self._lock = threading.Lock()
 
@@ -111,16 +116,51 @@ class Variants:
         with gil.compiling(), self._lock:
             if found := _first_that_holds(variants, arguments):
                 return found
-            from anabranch.frontend import capture
-
-            captured = capture(self.function, arguments)
+            captured = self._capture(arguments)
             build = Build(
                 Checked(compile_graph(captured.graph, options.streams)), options.processors
             )
             build.loader.load(arguments)
-            self.compiles += 1
+            forget = functools.partial(_forget_dead, weakref.ref(self))
+            build.linked = [weakref.ref(program(), forget) for program in captured.mortal]
             variants[:] = [(captured.holds, build), *variants[: self._MOST_KEPT - 1]]
             return build
+
+    def _capture(self, arguments: Arguments) -> "Capture":
+        raise NotImplementedError
+
+
+class Variants(_Variants):
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__()
+        self.function = function
+
+    def _capture(self, arguments: Arguments) -> "Capture":
+        from anabranch.frontend import capture
+
+        return capture(self.function, arguments)
+
+
+class ClosureVariants(_Variants):
+    """The builds of whichever closure of one definition comes as the last argument."""
+
+    #: These are called from loops, where even a rare compile would be felt.
+    _MOST_KEPT = 256
+
+    def _capture(self, arguments: Arguments) -> "Capture":
+        from anabranch.frontend import capture
+
+        return capture(arguments[-1], arguments, shared=True)
+
+
+def _forget_dead(owner: weakref.ref[_Variants], dead: weakref.ref[Any]) -> None:
+    """A build holds the constants of the Programs that it calls, so it has to go when they do."""
+    # No lock: the collector may call this on a thread that holds it.
+    for variants in [*found._by_options.values()] if (found := owner()) else ():
+        for variant in variants.copy():
+            if dead in variant[1].linked:
+                with contextlib.suppress(ValueError):
+                    variants.remove(variant)
 
 
 def _first_that_holds(variants: list[Variant], arguments: Arguments) -> Build | None:
