@@ -120,7 +120,7 @@ def test_a_constant_comes_back_the_same(value, reload):
     assert isinstance(loaded, type(value))
     assert repr(loaded) == repr(value)
     if isinstance(value, np.ndarray):
-        assert np.isfortran(loaded) == np.isfortran(value)
+        assert loaded.flags.fnc == value.flags.fnc
 
 
 def test_a_constant_is_stored_once_and_loaded_without_a_copy(path):

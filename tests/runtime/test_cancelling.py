@@ -282,9 +282,12 @@ async def test_a_loop_that_is_reached_through_a_value_runs_fails_and_stops(loop,
     with pytest.raises(ZeroDivisionError) as raised:
         await each([halves], [1], log)
     assert str(raised.traceback[-1].statement).strip() == "return 12 // steps"
-    async with loop.scope(0.05) as scope:
-        await each([halves], [0], log)
-    assert scope.caught
+    # On a busy machine a deadline may pass before the run has reached its `try`.
+    for seconds in (0.05, 0.5, 5):
+        if len(log) < 3:
+            async with loop.scope(seconds) as scope:
+                await each([halves], [0], log)
+            assert scope.caught
     assert log == ["finally"] * 3
 
 

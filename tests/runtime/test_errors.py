@@ -1,6 +1,7 @@
 import dataclasses
 import gc
 import os
+import sysconfig
 import traceback
 import weakref
 
@@ -64,6 +65,10 @@ def no_collector():
     gc.enable()
 
 
+@pytest.mark.skipif(
+    sysconfig.get_config_var("Py_GIL_DISABLED") == 1,
+    reason="only the thread that made an array frees it",
+)
 @pytest.mark.parametrize("ending", ["return", "error", "cancel"])
 @on_both_loops
 async def test_no_cycle_keeps_a_runs_arrays_alive(loop, ending, processors, no_collector):

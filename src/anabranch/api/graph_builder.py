@@ -164,20 +164,20 @@ class GraphBuilder(Builder):
             self.assign([*carry, index], [*successors, self.op("add", index, 1)])
         self.add(loop)
 
-        stacks = [Value() for _ in outputs]
-        choice = self.add(If(self.value(trips)))
-        with self.inside(choice.then):
-            self.assign(stacks, [self.op("np.stack", stack) for stack in lists])
-        with self.inside(choice.otherwise):
-            if like is None:
-                stand_ins = self._stand_ins(carry, dict(zip(rows, sequences, strict=True)))
-                carried = dict(zip(successors, carry, strict=True))
-                examples = self._examples(work, outputs, stand_ins, carried)
-            else:
+        def examples() -> Sequence[Any]:
+            if like is not None:
                 _check_like(like, ys, "`like`")
-                examples = list(_items(like))
-            self.assign(stacks, [self.op("empty_stack", example) for example in examples])
-        return self._shaped(carry, start), self._shaped(stacks, ys)
+                return _items(like)
+            stand_ins = self._stand_ins(carry, dict(zip(rows, sequences, strict=True)))
+            carried = dict(zip(successors, carry, strict=True))
+            return self._examples(work, outputs, stand_ins, carried)
+
+        stacks = self.cond(
+            trips,
+            lambda: tuple(self.op("np.stack", stack) for stack in lists),
+            lambda: tuple(self.op("empty_stack", example) for example in examples()),
+        )
+        return self._shaped(carry, start), self._shaped([*map(self.value, stacks)], ys)
 
     def _stand_ins(self, carry: list[Value], sequences: dict[Value, Any]) -> dict[Value, Value]:
         made = {each: self.op("stand_in", each) for each in carry}

@@ -99,9 +99,10 @@ def _place(
 
 def _shown(stream: Sequence[tasks.Task]) -> Iterator[tuple[int, tasks.Task]]:
     """Leaves out the compiler's trip counters, and its frees but for variables at a label."""
-    counters = {t.counts for t in stream if isinstance(t, tasks.LabelSet) and t.source}
+    by_hand = not any(task.source for task in stream)
+    counters = {task.counts for task in stream if isinstance(task, tasks.LabelSet)}
     for position, task in enumerate(stream):
-        if not task.source:
+        if by_hand:
             yield position, task
         elif isinstance(task, tasks.Free):
             if task.arrays and isinstance(stream[position - 1], tasks.LabelSet):

@@ -1,7 +1,7 @@
 """Tasks and constants as text that reads like Python, for listings and traces."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import CellType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
@@ -110,6 +110,15 @@ def describe_task(task: tasks.Task, function: Function, inlined: Inlined = _NONE
                 for source, target in zip(task.sources, task.targets, strict=False)
             ]
             return f"{slots(task.targets)} = {', '.join(sources)}"
+        case tasks.Free():
+            return f"free {slots((*task.slots, *task.arrays))}"
+        case tasks.Call():
+            return f"{slot(task.output)} = call {printable(task.function)}({slots(task.inputs)})"
+    return _describe_control(task, slot)
+
+
+def _describe_control(task: tasks.Task, slot: Callable[[str], str]) -> str:
+    match task:
         case tasks.LabelSet():
             return f"{printable(task.label)}:" + "".join(
                 f" {verb} {slot(name)}"
@@ -131,11 +140,7 @@ def describe_task(task: tasks.Task, function: Function, inlined: Inlined = _NONE
             return f"record {printable(task.event)}"
         case tasks.EventWait():
             return f"wait {printable(task.event)}"
-        case tasks.Free():
-            return f"free {slots((*task.slots, *task.arrays))}"
-        case tasks.Call():
-            return f"{slot(task.output)} = call {printable(task.function)}({slots(task.inputs)})"
-    return f"{type(task).__name__.lower()} {slots(task.reads)}".rstrip()
+    return " ".join([type(task).__name__.lower(), *map(slot, task.reads)])
 
 
 def describe_operation(task: tasks.Operation, function: Function, inlined: Inlined) -> Expression:
@@ -150,6 +155,8 @@ def describe_operation(task: tasks.Operation, function: Function, inlined: Inlin
     if task.op[:1] in (".", "@") and operands:
         arguments = f"({', '.join(texts[1:])})" * (task.op[0] == ".")
         return Expression(f"{operands[0].within(_ATOM)}.{printable(task.op[1:])}{arguments}")
+    if task.op in ("call", "call_dynamic") and operands:
+        return Expression(f"{operands[0].within(_ATOM)}({', '.join(texts[1:])})")
     return Expression(f"{printable(task.op)}({', '.join(texts)})")
 
 

@@ -70,7 +70,7 @@ class Cursor(Paced):
         self.frame.slots[self.frame.function.bound.slots[slot]] = value
 
     def cancellable(self, function: Any) -> Any:
-        return self.run.cancellable(function)
+        return self.run.owner._cancellable(function)
 
     # Bursts
 

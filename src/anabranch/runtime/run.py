@@ -67,22 +67,21 @@ class Run:
         self.runtime = runtime
         self.pool = runtime.pool
         self.priority = owner._priority
-        self.cancellable = owner._cancellable
-        self._owner = owner
+        self.owner = owner
         self._arguments = arguments
         self._caller = caller
 
     @property
     def family(self) -> int:
         """The same for runs that would wait for the same compile."""
-        function = self._owner._function
-        return id(self._owner if function is None else getattr(function, "__func__", function))
+        function = self.owner._function
+        return id(self.owner if function is None else getattr(function, "__func__", function))
 
     def start(self) -> tuple[LoadedFunction, tuple[Any, ...]]:
         arguments, self._arguments = self._arguments, ()
-        self.program = self._owner._load(arguments)
+        self.program = self.owner._load(arguments)
         if self.program.code.generator is (self.outlet is None):
-            raise wrong_use(self._owner, is_generator=self.outlet is None)
+            raise wrong_use(self.owner, is_generator=self.outlet is None)
         return self.program.entry, arguments
 
     def main_cursor(self) -> Cursor:
@@ -285,7 +284,7 @@ class Run:
         if isinstance(task, tasks.Host):
             return Pause.CALLER
         if self.outlet is None:
-            raise wrong_use(self._owner, is_generator=True)
+            raise wrong_use(self.owner, is_generator=True)
         if cursor.stopping and (reason := self.stop_reason(cursor)):
             cursor.cancel(reason)
         elif self.outlet.offer(snapshot(cursor.get(task.value))):
@@ -341,7 +340,7 @@ class Run:
     async def _borrow_loop(self, cursor: Cursor) -> None:
         """Finish a synchronous run on a loop of its own: this thread's, if any, is blocked."""
         blocked = self._caller
-        library = hosts.library_for(self._owner._function, cursor.frame.slots)
+        library = hosts.library_for(self.owner._function, cursor.frame.slots)
         cursor.outer = cursor.job = None
         cursor.context = cursor.context.copy()
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import cycle
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -82,14 +83,50 @@ def _is_ours(stream: BoundStream, switch: int) -> bool:
     )
 
 
+class _Meaning(NamedTuple):
+    """The fields of a `Site` that only a switch has, and the line of its whole test."""
+
+    arms: tuple[str, ...] = ()
+    exits: tuple[int, ...] = ()
+    test: int | None = None
+    where: Source | None = None
+
+
+class _Tests:
+    """Groups a stream's switches, which it is shown in order, into the tests of the source."""
+
+    def __init__(self, stream: BoundStream, operands: dict[int, Operand | None]) -> None:
+        self._stream, self._operands = stream, operands
+        #: The first switch of each test that is under way, and of each loop's own test.
+        self._firsts: dict[object, int] = {}
+
+    def meaning(self, position: int, loop: int | None) -> _Meaning:
+        stream, task = self._stream, self._stream.tasks[position]
+        if not isinstance(task, tasks.LabelSwitch):
+            return _Meaning()
+        arms, test, where = _arm_names(task), position, task.source
+        if (operand := self._operands.get(position)) and where:
+            where = replace(where, line=operand.owner[0])
+            arms, test = operand.arms, self._firsts.setdefault((where, operand.owner), position)
+            if UNSETTLED not in arms:
+                del self._firsts[where, operand.owner]
+        if operand is None and position in self._operands:
+            return _Meaning(arms)
+        if loop is not None and where == stream.tasks[loop].source:
+            targets = stream.flow.successors(position)
+            exits = tuple(n for n, target in enumerate(targets) if _leaves(stream, loop, target))
+            if exits and (self._firsts.setdefault(loop, test) == test or where):
+                return _Meaning(arms, exits, test, where)
+        return _Meaning(arms, (), test, where)
+
+
 def _sites(stream: BoundStream, first: int, operands: dict[int, Operand | None]) -> Iterator[Site]:
     flow = stream.flow
     loops: tuple[int, ...] = ()
     inside: tuple[str, ...] = ()
     #: For each label, the arms that all the jumps to it so far have in common.
     entered: dict[int, tuple[str, ...]] = {}
-    #: The first switch of each test that is under way, and of each loop's own test.
-    tests: dict[object, int] = {}
+    tests = _Tests(stream, operands)
     for position, task in enumerate(stream.tasks):
         breathe()
         loops = tuple(header for header in loops if position <= flow.loops[header])
@@ -97,24 +134,7 @@ def _sites(stream: BoundStream, first: int, operands: dict[int, Operand | None])
             loops += (position,)
         inside = entered.get(position, inside)
         following = flow.successors(position)
-        arms: tuple[str, ...] = ()
-        exits: tuple[int, ...] = ()
-        test, where = None, task.source
-        if isinstance(task, tasks.LabelSwitch):
-            arms, test = _arm_names(task), position
-            if (operand := operands.get(position)) and where:
-                where = replace(where, line=operand.owner[0])
-                arms, test = operand.arms, tests.setdefault((where, operand.owner), position)
-                if UNSETTLED not in arms:
-                    del tests[where, operand.owner]
-            if operand is None and position in operands:
-                test = None
-            elif loops and where == stream.tasks[loops[-1]].source:
-                leaving = tuple(
-                    n for n, to in enumerate(following) if _leaves(stream, loops[-1], to)
-                )
-                if leaving and (tests.setdefault(loops[-1], test) == test or where):
-                    exits = leaving
+        arms, exits, test, where = tests.meaning(position, loops[-1] if loops else None)
         for index, target in enumerate(following):
             path = inside
             if test is not None and not exits and arms[index] != UNSETTLED:

@@ -143,7 +143,7 @@ class ConstantWriter:
 
     def _array(self, value: Any) -> Array:
         array = np.asarray(value)
-        form: Any = "scalar" if array is not value else "F" if np.isfortran(array) else "C"
+        form: Any = "scalar" if array is not value else "F" if array.flags.fnc else "C"
         padding = np.zeros(-self._size % ALIGNMENT, np.uint8)
         record = Array(_dtype_text(array.dtype), list(array.shape), self._size + padding.size, form)
         self.data += padding, array.ravel("F" if form == "F" else "C").view(np.uint8)

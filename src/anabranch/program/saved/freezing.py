@@ -25,9 +25,6 @@ class Fact(NamedTuple):
     value: Any = None
 
 
-_MISSING: Any = object()
-
-
 def freeze(function: Function, fixed: Sequence[Any], names: dict[int, str]) -> Function:
     """`fixed` are the values of the first parameters. `names` learns what values were read as."""
     return _Freezer(function, fixed, names).function()
@@ -118,6 +115,8 @@ class _Freezer:
             return [None]
         if task.op == "call" and self.constants.get(task.inputs[0]) is np.errstate:
             return [Fact("errstate")]
+        if task.op == "called_from":
+            return facts[:1]
         if task.op == "context_methods" and kinds[0] == "errstate":
             return [Fact("enter"), Fact("leave")]
         if task.op == "needs_loop" and kinds[0] in ("enter", "leave"):

@@ -102,10 +102,13 @@ def code(line: str) -> Text:
     return text
 
 
-def heading(title: str, note: str = "") -> Text:
-    text = Text.assemble(plain(title, "bold"), plain(f"  {note}", "dim"))
+def one_line(text: Text) -> Text:
     text.no_wrap, text.overflow = True, "ellipsis"
     return text
+
+
+def heading(title: str, note: str = "") -> Text:
+    return one_line(Text.assemble(plain(title, "bold"), plain(f"  {note}", "dim")))
 
 
 def grid(*columns: Literal["left", "right", "rest"], header: Iterable[str] = ()) -> Table:

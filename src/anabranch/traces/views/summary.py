@@ -10,7 +10,7 @@ from anabranch.traces import analysis
 from anabranch.traces.analysis import Branch, Line, Loop, Profile
 from anabranch.traces.records import Records, RunRecord
 from anabranch.traces.views import base
-from anabranch.traces.views.base import counted, duration, percent, plain
+from anabranch.traces.views.base import counted, duration, one_line, percent, plain
 from anabranch.traces.views.timeline import timeline, waits
 
 _OUTCOME_COLOURS = {"done": base.GOOD, "failed": base.BAD, "cancelled": base.WARN, "running": ""}
@@ -67,25 +67,23 @@ def headline(records: Records) -> Iterator[Text]:
         begin, end = (duration(time - records.zero) for time in records.window)
         word, length = "from", f"{begin} to {end}"
         verdict.append(", shown")
-    yield _one_line(Text.assemble(title, "  ", verdict, f" {word} ", (length, "bold")))
-    yield _one_line(Text(" · ".join(_facts(records)), "dim"))
+    yield one_line(Text.assemble(title, "  ", verdict, f" {word} ", (length, "bold")))
+    yield one_line(Text(" · ".join(_facts(records)), "dim"))
     if stopped := next((run for run in runs if run.error), None) or _cancelled(runs):
         sites = records.sites_of(stopped)
         source = None if stopped.stopped_at is None else sites[stopped.stopped_at].source
         where = Text.assemble(base.place(source, "bold"), "  " if source else "")
         colour = _OUTCOME_COLOURS[stopped.outcome]
-        yield _one_line(where + plain(stopped.error or "is where the work stopped", colour))
+        yield one_line(where + plain(stopped.error or "is where the work stopped", colour))
 
 
 def footnotes(records: Records) -> Iterator[Text]:
     dropped = sum(run.dropped for run in records.runs)
     if dropped and records.window:
-        yield _one_line(
-            Text("In a time range only kept spans count, and some were dropped.", "dim")
-        )
+        yield one_line(Text("In a time range only kept spans count, and some were dropped.", "dim"))
     elif dropped:
         kernels = counted(dropped, "kernel span")
-        yield _one_line(Text(f"{kernels} dropped; counts and times include them all.", "dim"))
+        yield one_line(Text(f"{kernels} dropped; counts and times include them all.", "dim"))
 
 
 def loop_facts(loop: Loop) -> Text:
@@ -112,11 +110,6 @@ def branch_facts(branch: Branch) -> Text:
 
 def _cancelled(runs: list[RunRecord]) -> RunRecord | None:
     return next((r for r in runs if r.outcome == "cancelled" and r.stopped_at is not None), None)
-
-
-def _one_line(text: Text) -> Text:
-    text.no_wrap, text.overflow = True, "ellipsis"
-    return text
 
 
 def _facts(records: Records) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """A lane for each stream, with its kernels, its waits and the critical path."""
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, groupby
 from math import floor, log10
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -173,19 +173,23 @@ def _lane_name(run: RunRecord, lane: Lane, many_runs: bool) -> str:
     return f"{run.number} {run.name[:14]}"
 
 
+def _columns(axis: Axis) -> list[dict[Any, float]]:
+    return [defaultdict(float) for _ in range(axis.columns)]
+
+
 def _fill(run: RunRecord, lane: Lane, sites: list[Site], axis: Axis) -> list[_Cell]:
-    states: list[Counter[str]] = [Counter() for _ in range(axis.columns)]
+    states: list[dict[str, float]] = _columns(axis)
     for piece in lane.slices:
         times = {s: time for s, time in piece.times.items() if not (axis.cut and s == "compile")}
         whole = piece.end - piece.begin - sum(piece.times.values()) + sum(times.values())
         for cell, filled in axis.cells(piece.begin, piece.end):
             for state, time in times.items():
-                states[cell][state] += filled * time / max(whole, 1)  # type: ignore[assignment]
-    spans: list[Counter[tuple[str, int]]] = [Counter() for _ in range(axis.columns)]
+                states[cell][state] += filled * time / max(whole, 1)
+    spans: list[dict[tuple[str, int], float]] = _columns(axis)
     for span in run.spans:
         if span.stream == lane.stream and span.kind in ("kernel", "host", "wait"):
             for cell, filled in axis.cells(span.begin, span.end):
-                spans[cell][span.kind, _main_site(span, sites, run)] += filled  # type: ignore[assignment]
+                spans[cell][span.kind, _main_site(span, sites, run)] += filled
     return [_cell(*both, sites, run) for both in zip(states, spans, strict=True)]
 
 
@@ -196,7 +200,7 @@ def _main_site(span: Span, sites: list[Site], run: RunRecord) -> int:
 
 
 def _cell(
-    states: Counter[str], spans: Counter[tuple[str, int]], sites: list[Site], run: RunRecord
+    states: dict[str, float], spans: dict[tuple[str, int], float], sites: list[Site], run: RunRecord
 ) -> _Cell:
     if not states:
         return _Cell("", None, "")
@@ -246,12 +250,12 @@ def _solid(look: str, colour: str) -> str:
 
 
 def _critical(run: RunRecord, sites: list[Site], axis: Axis) -> Text:
-    shares: list[Counter[int]] = [Counter() for _ in range(axis.columns)]
+    shares: list[dict[int, float]] = _columns(axis)
     for stretch in analysis.critical_path(run, sites):
         for cell, filled in axis.cells(stretch.begin, stretch.end):
-            shares[cell][stretch.stream] += filled  # type: ignore[assignment]
+            shares[cell][stretch.stream] += filled
     text = Text()
-    for stream, group in groupby(s.most_common(1)[0][0] if s else None for s in shares):
+    for stream, group in groupby(max(s, key=s.__getitem__, default=None) for s in shares):
         length = len(list(group))
         if stream is None:
             text.append(" " * length)
