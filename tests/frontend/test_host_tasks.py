@@ -1,7 +1,7 @@
 import abc
 import asyncio
-import functools
 import contextlib
+import functools
 import threading
 
 import numpy as np

@@ -27,6 +27,8 @@ from anabranch.ops import OPS
 
 #: The properties of a cancel scope, which talk to the event loop.
 _LOOP_PROPERTIES = frozenset({"deadline", "relative_deadline", "shield", "cancel_called"})
+#: These give an array's address, which does not keep it alive.
+_ADDRESSES = frozenset({"ctypes", "__array_interface__"})
 
 
 @lowers(ast.Attribute)
@@ -37,6 +39,9 @@ def _attribute(cx: Lowering, node: ast.Attribute) -> Value:
 def load_attribute(cx: Lowering, owner: Value, name: str) -> Value:
     if known := known_attribute(cx, owner, name):
         return known
+    if name in _ADDRESSES:
+        # A variable is freed after its last use only if it holds an array.
+        cx.assign([Value("pinned")], [cx.op("make_list", owner)])
 
     def read() -> Value:
         table = f"@{name}"

@@ -21,6 +21,7 @@ from anabranch.frontend.invoking import (
 )
 from anabranch.frontend.looping import has_user_loop
 from anabranch.frontend.loops import each
+from anabranch.frontend.places import placed
 from anabranch.frontend.scopes import parameters
 from anabranch.frontend.speculation import guess_callee, guess_member, likely_classes
 from anabranch.frontend.targets import Item, pack, unpack
@@ -48,6 +49,7 @@ def _call(cx: Lowering, node: ast.Call, use: Use = Use.PLAIN) -> Value:
         callee = cx.expression(node.func)
     if use is Use.PLAIN and (result := _in_frame(cx, callee, node) or consume(cx, callee, node)):
         return result
+    callee = placed(cx, callee, name, len(node.args))
     return call_with(cx, callee, gather(cx, node.args, spread_known=True), node.keywords, use, name)
 
 

@@ -23,7 +23,7 @@ from anabranch.graph.nodes import Break, Constant, Value
 
 #: Builds a loop that hands each item to a function.
 Feed = Callable[[Callable[[Value], Any]], None]
-#: These read their whole argument before they do anything that could be seen, so a list will do.
+#: These read their whole argument, so a list will do.
 _COLLECTORS = (list, tuple, set, frozenset, dict, sorted, math.fsum, math.prod, collections.Counter)
 
 

@@ -90,8 +90,8 @@ def function_names(function: FunctionNode) -> Names:
                 inner = (item for item in ast.walk(node) if isinstance(item, ast.NamedExpr))
                 names.shared.update(item.target.id for item in inner)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                names.shared |= declared(node, ast.Nonlocal)
-                names.deleted |= names.shared & deleted_in(node)
+                names.shared |= _nonlocals_in(node)
+                names.deleted |= names.shared & _deleted_in(node)
     for name in names.declared_global | declared_nonlocal:
         del names.bindings[name]
     return names
@@ -115,11 +115,12 @@ def comprehension_names(node: Comprehension) -> Names:
     return Names(Counter(name for item in targets if (name := _bound_by(item))))
 
 
-def declared(tree: ast.AST, kind: type[ast.Global] | type[ast.Nonlocal]) -> set[str]:
-    return {name for node in ast.walk(tree) if isinstance(node, kind) for name in node.names}
+def _nonlocals_in(tree: ast.AST) -> set[str]:
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.Nonlocal))
+    return {name for node in statements for name in node.names}
 
 
-def deleted_in(tree: ast.AST) -> set[str]:
+def _deleted_in(tree: ast.AST) -> set[str]:
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     return {node.id for node in names if isinstance(node.ctx, ast.Del)}
 

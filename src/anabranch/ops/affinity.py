@@ -5,7 +5,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from anabranch.ops.callees import entry_method, names_in, reached_by
-from anabranch.ops.statements import opaque
+from anabranch.ops.record import opaque
 
 _LOOP_PACKAGES = frozenset({"trio", "asyncio", "_asyncio", "anyio", "sniffio", "uvloop"})
 #: Code that uses one of these names is taken to use the loop, whatever object it has in hand.

@@ -1,6 +1,7 @@
 """What can be told of a callable without calling it."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
@@ -8,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from anabranch import gil
-from anabranch.ops.statements import opaque
+from anabranch.ops.record import opaque
 
 _names: WeakKeyDictionary[CodeType, frozenset[str]] = WeakKeyDictionary()
 
@@ -51,6 +52,14 @@ def entry_method(callee: Any) -> MethodType | None:
     if type(method) is not FunctionType and issubclass(type(callee), type):
         method = special_method(callee, "__init__")
     return MethodType(method, callee) if type(method) is FunctionType else None
+
+
+@opaque
+def called_from(callee: Any, place: FunctionType, surely: bool) -> Any:
+    """`callee`, called by way of `place` if it `surely` needs that or is a logger's method."""
+    if surely or (type(callee) is MethodType and getattr(callee, "__module__", "") == "logging"):
+        return functools.partial(place, callee)
+    return callee
 
 
 @opaque

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from anabranch.ops.callees import cancellable, special_method
-from anabranch.ops.record import Effect, define
-from anabranch.ops.statements import opaque
+from anabranch.ops.record import Effect, define, opaque
 
 
 def reraise(error: BaseException | None) -> NoReturn:

@@ -71,6 +71,7 @@ def raise_error(error: Any, *cause: Any) -> NoReturn:
     raise error
 
 
+#: With several outputs a kernel's result is unpacked, so this also serves `a, b = pair`.
 define("identity", lambda value: value, VIEW, "{0}", rule="identity")
 define("getitem", operator.getitem, VIEW, "{0}[{1}]", rule="getitem")
 define("setitem", operator.setitem, WRITES, rule="setitem")
@@ -92,7 +93,6 @@ define("float", float, rule="float")
 define("isinstance", isinstance, rule="isinstance")
 define("check_bound", check_bound, rule="check_bound")
 define("check_free", check_free, rule="check_bound")
-#: With several outputs a kernel's result is unpacked, so `identity` also serves `a, b = pair`.
 define("loop_iter", private_iterator, OPAQUE, rule="iter")
 define("advance", advance, OPAQUE, rule="advance")
 define("raise", raise_error, OPAQUE)

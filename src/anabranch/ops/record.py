@@ -5,9 +5,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
 class Effect(enum.Enum):
@@ -35,7 +37,7 @@ class Op:
     variant: Any = None
     #: The dtypes, as NumPy type characters, for which the native processor has a row.
     rows: str = ""
-    #: One element of an elementwise op, written against `native.formulas.Formulas`.
+    #: One element of an elementwise op, written against `native.kernels.formulas.Formulas`.
     formula: Callable[..., Any] | None = None
     #: The native result may differ from NumPy's in the last bits.
     rounds: bool = False
@@ -93,6 +95,12 @@ def define(name: str, kernel: Callable[..., Any], *args: Any, **traits: Any) -> 
     op = OPS[name] = Op(name, kernel, *args, **traits)
     _BY_FUNCTION.setdefault(id(kernel), op)
     return op
+
+
+def opaque(kernel: Kernel) -> Kernel:
+    """Define an op that may run the user's code, and so cannot come from a file."""
+    define(kernel.__name__, kernel, Effect.OPAQUE, savable=False)
+    return kernel
 
 
 def op_for(function: object) -> Op | None:

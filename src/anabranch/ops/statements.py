@@ -6,21 +6,15 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from anabranch.ops.language import UNBOUND, check_bound, check_free, read_global
-from anabranch.ops.record import Effect, define
+from anabranch.ops.record import Effect, define, opaque
 
 Namespace = dict[str, Any]
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
-
-
-def opaque(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Define an op that may run the user's code, and so cannot come from a file."""
-    define(kernel.__name__, kernel, Effect.OPAQUE, savable=False)
-    return kernel
 
 
 def unpack(iterable: Iterable[Any], count: int, star: int | None) -> tuple[Any, ...]:
