@@ -140,3 +140,12 @@ def test_the_module_is_the_command_and_copes_with_an_ascii_pipe(anabranch, monke
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     words = f"-m anabranch run job.py:halve x.npy --trace {NUMPY}".split()
     assert "3 trips" in subprocess.check_output([sys.executable, *words], text=True)
+
+
+def test_the_live_view_leaves_only_the_result_in_a_pipe(anabranch):
+    assert anabranch("run job.py:halve x.npy --live") == anabranch("run job.py:halve x.npy")
+
+
+def test_an_interrupt_has_its_own_exit_code(anabranch):
+    Path("job.py").write_text("def stop():\n    raise KeyboardInterrupt\n")
+    assert anabranch("run job.py:stop") == (130, "", "anabranch: interrupted\n")
