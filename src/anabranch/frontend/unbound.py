@@ -6,11 +6,9 @@ from anabranch.graph.nodes import (
     Assign,
     Block,
     Break,
-    Call,
     Case,
     Constant,
     Continue,
-    Emit,
     If,
     Node,
     Return,
@@ -19,6 +17,7 @@ from anabranch.graph.nodes import (
     Value,
     While,
     blocks_of,
+    values_read,
 )
 from anabranch.ops import UNBOUND
 
@@ -98,19 +97,6 @@ class _Analysis:
         return state
 
 
-def _reads(node: Node) -> tuple[Value | None, ...]:
-    match node:
-        case Apply() | Call():
-            return node.inputs
-        case Assign():
-            return node.sources
-        case If() | While():
-            return (node.condition,)
-        case Return() | Emit():
-            return (node.value,)
-    return ()
-
-
 def _drop_bookkeeping(block: Block, checked: set[Value], markers: set[Value]) -> None:
     """Drop the assignments that only serve checks which are gone."""
     for node in block:
@@ -132,11 +118,11 @@ def finish(cx: Lowering) -> None:
     analysis = _Analysis()
     analysis.block(body, 0)
     _drop_bookkeeping(body, analysis.checked, cx.markers)
-    used = {value for node in walk(body) for value in _reads(node)}
+    used = {value for node in walk(body) for value in values_read(node)}
     prologue = []
     for node in reversed(cx.prologue):
         assert isinstance(node, Apply | Assign)
         if (node.outputs if isinstance(node, Apply) else node.targets)[0] in used:
-            used.update(_reads(node))
+            used.update(values_read(node))
             prologue.append(node)
     body[:0] = reversed(prologue)
