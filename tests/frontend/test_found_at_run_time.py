@@ -84,6 +84,17 @@ def test_bits_do_not_depend_on_how_many_other_callees_came_first():
     assert busy.run_sync([apply], Real(), x).tobytes() == first.tobytes()
 
 
+@pytest.mark.parametrize("layer", [lambda _, x: np.tanh(x), lambda _, x: x @ x + x.sum()])
+def test_bits_do_not_depend_on_which_class_an_earlier_call_brought(layer):
+    def apply(layers, x):
+        return layers[0].forward(x)
+
+    x, seasoned = np.linspace(-3, 3.1, 1000), ab.jit(apply)
+    seasoned.run_sync([type("Other", (), {"forward": lambda _, x: x})()], x)
+    layers = [type("Layer", (), {"forward": layer})()]
+    assert seasoned.run_sync(layers, x).tobytes() == ab.jit(apply).run_sync(layers, x).tobytes()
+
+
 async def test_a_program_that_was_an_argument_is_not_kept(jit):
     async def awaits(program):
         return await program()

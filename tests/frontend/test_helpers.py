@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from anabranch.frontend import capture, has_user_loop
+from anabranch.frontend import capture
+from anabranch.frontend.looping import has_user_loop
 from tests.frontend.support import is_fully_inlined, nodes_of, ops_of
 
 

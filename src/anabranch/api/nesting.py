@@ -1,4 +1,7 @@
-"""Runs a loop that the graph reaches only through a value as a program, so a cancel can stop it."""
+"""Runs a function that the graph reaches only through a value as a program of its own.
+
+A cancel can then stop its loops, and it rounds as it would if it had been inlined.
+"""
 
 import inspect
 import threading
@@ -35,13 +38,13 @@ _depth = _Depth()
 class _Callee:
     """What the closures of one definition, round the same functions, have in common."""
 
-    def __init__(self, function: FunctionType, parts: list[Any], loops: bool) -> None:
+    def __init__(self, function: FunctionType, parts: list[Any], nests: bool) -> None:
         code = function.__code__
         #: Kept so that their ids, which are the key, stay their own.
         self.parts = parts
         #: How many arguments a call has if it needs no binding.
         self.arity = -1 if code.co_flags & _STARS or code.co_kwonlyargcount else code.co_argcount
-        self.variants = ClosureVariants() if loops else None
+        self.variants = ClosureVariants() if nests else None
 
 
 def _codes_within(function: FunctionType) -> list[Any]:
@@ -98,11 +101,11 @@ class Nesting(Runnable):
         key = id(code) if len(parts) == 1 else tuple(map(id, parts))
         if callee := self._callees.get(key):
             return callee
-        from anabranch.frontend import has_user_loop
+        from anabranch.frontend import needs_a_graph
 
         if len(self._callees) >= _MOST_CALLEES:
             self._callees.clear()
-        return self._callees.setdefault(key, _Callee(function, parts, has_user_loop(target)))
+        return self._callees.setdefault(key, _Callee(function, parts, needs_a_graph(target)))
 
     def _stand_in(self, target: Any, function: FunctionType, receiver: Arguments) -> Any:
         callee = self._find(target, function)

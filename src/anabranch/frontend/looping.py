@@ -1,25 +1,46 @@
-"""Tells which callees hold a loop that a cancel has to reach."""
+"""Tells which callees have to be part of a graph, and cannot be left to Python."""
 
+import ast
 import functools
+from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from anabranch.errors import CompileError
-from anabranch.frontend.definitions import definition_of, is_users
+from anabranch.frontend.definitions import Definition, definition_of, is_users
+from anabranch.ops import OPS
 from anabranch.ops.callees import entry_method, names_in, reached_by
+
+Test = Callable[[Definition], bool]
+_ROUNDING = frozenset(name.rpartition(".")[2] for name, op in OPS.items() if op.rounds)
 
 
 def has_user_loop(callee: Any) -> bool:
     """Whether a callable of the user's loops or recurs, itself or by a helper that it names."""
+    return _search(callee, lambda definition: definition.has_loop)
+
+
+def needs_a_graph(callee: Any) -> bool:
+    """Whether it loops, or would round otherwise in Python than where a guess has inlined it."""
+    return _search(callee, lambda definition: definition.has_loop or _rounds(definition))
+
+
+def _rounds(definition: Definition) -> bool:
+    return not _ROUNDING.isdisjoint(names_in(definition.code)) or any(
+        isinstance(node, ast.MatMult) for node in ast.walk(definition.node)
+    )
+
+
+def _search(callee: Any, test: Test) -> bool:
     try:
-        return _loops(callee, {})
+        return _recurs_or(test, callee, {})
     except RecursionError:
         return False
 
 
-def _loops(callee: Any, finished: dict[FunctionType, bool]) -> bool:
+def _recurs_or(test: Test, callee: Any, finished: dict[FunctionType, bool]) -> bool:
     if type(callee) is functools.partial:
-        return _loops(callee.func, finished)
+        return _recurs_or(test, callee.func, finished)
     function, receiver = callee, None
     if method := callee if type(callee) is MethodType else entry_method(callee):
         function, receiver = method.__func__, method.__self__
@@ -34,7 +55,7 @@ def _loops(callee: Any, finished: dict[FunctionType, bool]) -> bool:
     if definition.is_async or definition.is_generator:
         return False
     finished[function] = False
-    if definition.has_loop or any(_loops(item, finished) for item in _named(function, receiver)):
+    if test(definition) or any(_recurs_or(test, f, finished) for f in _named(function, receiver)):
         return True
     finished[function] = True
     return False
