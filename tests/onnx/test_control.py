@@ -239,3 +239,41 @@ async def test_a_model_is_called_inside_a_jit_loop(processors):
         return x, calls
 
     assert await grow.options(processors=processors)(np.float32(1)) == (1024, 5)
+
+
+APPEND = "more = SequenceInsert(items, x)"
+COLLECTING = {
+    "plain": (APPEND, True),
+    "after a read": (f"n = SequenceLength(items)  v = Cast<to = 1>(n)  {APPEND[:-2]}v)", True),
+    "twice": ("once = SequenceInsert(items, x)  more = SequenceInsert(once, x)", True),
+    "in a branch": (
+        """odd = Less(i, two)  more = If(odd) <
+             then_branch = t () => (seq(float) a) { a = SequenceInsert(items, x) },
+             else_branch = e () => (seq(float) b) { b = Identity(items) }>""",
+        True,
+    ),
+    "old list read later": (
+        """once = SequenceInsert(items, x)  n = SequenceLength(items)  v = Cast<to = 1>(n)
+           more = SequenceInsert(once, v)""",
+        False,
+    ),
+    "forked": ("other = SequenceInsert(items, x)  v = SequenceAt(other, i)\n" + APPEND, False),
+}
+
+
+@pytest.mark.parametrize("name", COLLECTING)
+def test_a_loop_appends_in_place_unless_the_shorter_sequence_is_still_needed(name, processors):
+    body, in_place = COLLECTING[name]
+    proto = model(
+        f"""g (int64 trips, float x, seq(float) start) => (seq(float) y, seq(float) z, int64 k) {{
+          y = Loop(trips, "", start) <body = b (int64 i, bool go, seq(float) items)
+                                             => (bool on, seq(float) more) {{
+            on = Identity(go)  {body}
+          }}>
+          z = SequenceInsert(y, x)  k = SequenceLength(start)
+        }}""",
+        two=2,
+    )
+    feeds = ({"trips": n, "x": np.float32(7), "start": [normal()]} for n in (0, 4))
+    program = assert_matches(proto, *feeds, processors=processors)
+    assert (".append" in kernels(program)) == in_place

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.models import small_network
+from tests.onnx import networks
 from tests.onnx.helpers import assert_matches, kernels, load, model, normal
 
 
@@ -181,7 +182,72 @@ def test_a_dynamically_quantised_product():
 def test_a_network_matches_and_stays_channels_last(processors):
     feeds = ({"image": normal(*shape)} for shape in [(1, 3, 32, 32), (2, 3, 21, 18)])
     program = assert_matches(small_network(), *feeds, processors=processors)
-    assert kernels(program).count(".transpose") == 1
+    # Once for the image, and once to gather the patches of each of three full convolutions.
+    assert kernels(program).count(".transpose") == 1 + 3
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: networks.mobilenet(networks.STAGES[:2]),
+        lambda: networks.mobilenet(networks.STAGES[:3], efficient=True),
+        lambda: networks.unet((4, 8, 16)),
+        lambda: networks.yolo((8, 16, 32)),
+    ],
+    ids=["mobilenet", "efficientnet", "unet", "yolo"],
+)
+def test_a_family_of_vision_networks_needs_only_table_ops(build):
+    feeds = ({"image": normal(*shape)} for shape in [(1, 3, 32, 32), (2, 3, 16, 48)])
+    assert not assert_matches(build(), *feeds).code.kernels
+
+
+def test_a_channel_shuffle_is_one_copy():
+    proto = model(
+        """g (float[1,5,6,8] x) => (float[] y) {
+          a = Transpose<perm = [0,3,1,2]>(x)  b = Reshape(a, split)
+          c = Transpose<perm = [0,2,1,3,4]>(b)  d = Reshape(c, joined)
+          y = Transpose<perm = [0,2,3,1]>(d)
+        }""",
+        split=[1, 2, 4, 5, 6],
+        joined=[1, 8, 5, 6],
+    )
+    assert kernels(assert_matches(proto, {"x": normal(1, 5, 6, 8)})).count(".copy") == 1
+
+
+def test_interleaved_branches_run_one_at_a_time_with_their_arithmetic_together():
+    proto = model(
+        """g (float[3,3] x) => (float[] y) {
+          side = MatMul(x, x)  a = MatMul(x, w)  b = Tanh(a)  c = MatMul(b, w)  d = Exp(c)
+          y = Add(d, side)
+        }""",
+        w=normal(3, 3),
+    )
+    order = kernels(assert_matches(proto, {"x": normal(3, 3)}).options(streams=1))[1:7]
+    assert order == ["matmul", "np.tanh", "matmul", "matmul", "np.exp", "add"]
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_very_large_transposed_weight_is_used_as_it_lies(rows, processors):
+    proto = model(
+        "g (float[N,2100] x) => (float[] y) { y = Gemm<transB = 1>(x, w) }", w=normal(2000, 2100)
+    )
+    program = assert_matches(proto, {"x": normal(rows, 2100) / 50}, processors=processors)
+    assert "[2000, 2100]" in str(program)
+
+
+@pytest.mark.parametrize("declared", ["N,T", "N,T,1"])
+@pytest.mark.parametrize("onesided", [0, 1])
+def test_stft(declared, onesided, processors):
+    text = f"g (float[{declared}] x) => (float[] y) {{ y = STFT<onesided = {onesided}>(x, s, w) }}"
+    x = normal(2, 50, 1) if "1" in declared else normal(2, 50)
+    assert_matches(model(text, s=5, w=normal(20)), {"x": x}, processors=processors)
+
+
+def test_the_phase_of_a_constant_signal_is_not_zero_over_zero():
+    taper = np.float32(np.hanning(21)[:20])
+    proto = model("g (float[1,40] x) => (float[] y) { y = STFT(x, s, w) }", s=5, w=taper)
+    (spectra,) = load(proto).run_sync(np.full((1, 40), -0.03, np.float32))
+    assert spectra.any(axis=-1).all()
 
 
 def random_step(rng, shape):
@@ -202,6 +268,8 @@ def random_step(rng, shape):
         ("Pad($x, $c)", rng.integers(0, 2, 2 * rank)),
         ("Slice($x, $back, $far, $c, $back)", [axis]),
         ("Reshape($x, $c)", [0, -1]),
+        ("Reshape($x, $c)", [*shape[:axis], -1, *shape[axis + 2 :]]),
+        ("Reshape($x, $c)", [*shape[:axis], 1, *shape[axis:]]),
         ("Expand($x, $c)", [2 if n == 1 else 1 for n in shape]),
         ("MatMul($x, $c)", normal(shape[-1], 3)),
         ("CumSum($x, $c)", axis),

@@ -8,13 +8,14 @@ import wave
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import anabranch as ab
 from benchmarks import downloads
 from benchmarks.models import COMPARISONS, REAL, magika_feed, minilm_feed, silero_feed
 from tests.onnx.conformance import assert_same
-from tests.onnx.helpers import assert_matches, judge
+from tests.onnx.helpers import assert_matches, judge, load, normal
 
 pytestmark = pytest.mark.models
 ROOT = Path(__file__).parents[2]
@@ -82,3 +83,23 @@ def test_the_demo_finds_two_sentences_between_silences(tmp_path):
     times = list(map(float, re.findall(r"\d+\.\d+", subprocess.check_output(command, text=True))))
     length = len(speech) / rate
     np.testing.assert_allclose(times, [1, 1 + length, 2 + length, 2 + 2 * length], atol=0.35)
+
+
+def test_kokoro_on_either_side_of_its_spectrogram(processors):
+    """The phase of a silent frame is all rounding error, so the second half gets the same one."""
+    from huggingface_hub import hf_hub_download
+
+    proto = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    (stft,) = (node for node in proto.graph.node if node.op_type == "STFT")
+    name = proto.graph.output.add(name=stft.output[0]).name
+    feed = {"input_ids": np.arange(50, 62)[None], "style": normal(1, 256) / 10}
+    feed["speed"] = np.float32([1])
+    sound, spectra = judge(proto).run(None, feed)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(name, 1, [1, "T", 11, 2]))
+    stft.output[0] = proto.graph.output[1].name = "own"
+    program = load(proto, processors)
+    assert not program.code.kernels
+    ours = program.run_sync(**feed, **{name: spectra})
+    assert_same(ours[0], sound, 0, 1e-3 * abs(sound).max())
+    assert_same(ours[1], spectra, 0, 2e-2)
+    assert np.isfinite(program.run_sync(**feed, **{name: ours[1]})[0]).all()

@@ -1,7 +1,8 @@
 """NumPy's functions for tensors, each in the form that the native processor has a rule for."""
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,27 +22,21 @@ from anabranch.onnx.tensor import (
     items_of,
     layout_of,
     ranked,
+    read_again,
     shape_of,
     to_base,
     transpose,
 )
-from anabranch.onnx.tracing import (
-    Dim,
-    Int,
-    NotStatic,
-    emit,
-    is_known,
-    is_natural,
-    is_tracing,
-    larger,
-    tracer,
-)
+from anabranch.onnx.tracing import Dim, Int, emit, is_known, is_natural, is_tracing, larger, tracer
 from anabranch.ops import OPS
 
 __all__ = ["cast", "from_items", "index", "ranked", "shape_of", "transpose"]
 
 #: A fill or range of more elements is made by the run that needs it, not at load.
 MOST_FOLDED = 2**22
+#: For some axes, how much to add before and after.
+Widths = Mapping[int, tuple[Dim, Dim]]
+product: Any = math.prod
 
 
 def ints(x: Any) -> list[Any]:
@@ -50,8 +45,6 @@ def ints(x: Any) -> list[Any]:
         return [int(item) for item in np.ravel(x)]
     if x.items is not None:
         return list(x.items.flat)
-    if not is_known(x.shape):
-        raise NotStatic
     return [Int(emit("int", x[at])) for at in np.ndindex(*map(int, x.shape))]
 
 
@@ -65,13 +58,27 @@ def single(x: Array) -> Array:
     return index(x, (0,) * len(shape)) if shape is not None and {*shape} <= {1} else reshape(x, ())
 
 
-def product(extents: Iterable[Any]) -> Any:
-    return math.prod(extents)
+def number(x: Array) -> Any:
+    """The `Dim` in a tensor of one element."""
+    return ints(single(x))[0]
 
 
 def along(axis: int, entry: Any) -> tuple[Any, ...]:
     """The key that indexes one axis."""
     return (*[ALL] * axis, entry) if axis >= 0 else (..., entry, *[ALL] * (-1 - axis))
+
+
+def sliced(x: Array, axis: int, *bounds: Dim | None) -> Array:
+    return index(x, along(axis, slice(*bounds)))
+
+
+def flip(x: Array, axis: int, wanted: Any = True) -> Array:
+    return sliced(x, axis, None, None, -1) if wanted else x
+
+
+def on_axis(x: Array, axis: int, rank: int) -> Array:
+    """`x`, shaped to broadcast from this axis on against an array of this rank."""
+    return index(x, (..., *[None] * (rank - x.ndim - axis % rank)))
 
 
 def moveaxis(x: Array, source: int, destination: int) -> Array:
@@ -85,25 +92,48 @@ def where(condition: Array, x: Any, y: Any) -> Array:
 
 
 def contiguous(x: Array) -> Array:
-    if not isinstance(x, Tensor) or not x.strided or not x.known_shape:
-        return x
-    result = apply("np.ascontiguousarray", x.dtype, x.shape, x)
-    result.strided = False
-    return result
+    return apply(".copy", x.dtype, x.shape, x) if getattr(x, "strided", 0) and x.known_shape else x
 
 
-def reshape(x: Array, shape: Sequence[Dim]) -> Array:
+def reshape(x: Array, shape: Sequence[Dim], like: Array = None) -> Array:
+    """`like` is a recent array that has some of these extents, if `x` has not."""
     shape, old = tuple(shape), shape_of(x)
     if shape == old:
         return x
     if is_known(shape) and (items := items_of(x)):
         return from_items(items[0].reshape(shape), x.dtype)
-    extents = [n if is_natural(n) else None for n in shape]
+    if layout := layout_of(x):
+        axes, new_axes = zip(*_in_memory_order(x.shape, shape, layout[1]), strict=True)
+        new_order = [*itertools.chain(*new_axes)]
+        if new_order != sorted(new_order):
+            base = _reshaped(transpose(x, [*itertools.chain(*axes)]), [shape[n] for n in new_order])
+            return to_base(base, new_order)
+    return _reshaped(x, shape, like)
+
+
+def _in_memory_order(old: Sequence[Dim], new: Sequence[Dim], order: Sequence[int]) -> list[Any]:
+    """Pairs of old and new axes: those at either end that a reshape keeps, and all between."""
+    head, tail, most = 0, 0, min(len(old), len(new))
+    while head < most and old[head] == new[head]:
+        head += 1
+    while head + tail < most and old[-1 - tail] == new[-1 - tail]:
+        tail += 1
+    pairs: list[Any] = [([axis], [axis]) for axis in range(head)]
+    pairs += [(range(head, len(old) - tail), range(head, len(new) - tail))]
+    pairs += [([len(old) + axis], [len(new) + axis]) for axis in range(-tail, 0)]
+    return sorted(pairs, key=lambda pair: max((order[axis] for axis in pair[0]), default=-1))
+
+
+def _reshaped(x: Array, shape: Sequence[Dim], like: Array = None) -> Array:
+    old, extents = shape_of(x), [n if is_natural(n) else None for n in shape]
     if old is not None and is_known((old, shape)):
         extents = list(np.broadcast_to(False, tuple(map(int, old))).reshape(shape).shape)
     elif old is not None and -1 in shape:
-        extents[shape.index(-1)] = _missing_extent(old, [n for n in shape if n != -1])
-    return apply(".reshape", x.dtype, extents, contiguous(x), shape)
+        missing: Any = _missing_extent(old, [n for n in shape if n != -1])
+        extents[shape.index(-1)] = missing
+        shape = [missing if n == -1 and missing in old else n for n in shape]
+    x = contiguous(x)
+    return apply(".reshape", x.dtype, extents, x, read_again(shape, x if like is None else like))
 
 
 def _missing_extent(old: Sequence[Dim], given: Sequence[Dim]) -> Dim | None:
@@ -198,7 +228,7 @@ def _joined(parts: Sequence[Array], axis: int) -> Array:
 
 def take(x: Array, indices: Array, axis: int) -> Array:
     if shape_of(indices) == ():
-        return index(x, along(axis, ints(indices)[0]))
+        return index(x, along(axis, number(indices)))
     if is_known(indices) and (items := items_of(x)):
         return from_items(np.take(items[0], indices, axis), x.dtype)
     shape = None
@@ -219,8 +249,7 @@ def reduce(name: str, x: Array, axes: Iterable[int], keepdims: bool = True) -> A
         base, order = layout
         kept = transpose(reduce(name, base, [order[axis] for axis in axes]), order)
         return kept if keepdims else squeeze(kept, axes)
-    adjacent = axes[-1] - axes[0] == len(axes) - 1
-    if not adjacent:
+    if axes[-1] - axes[0] >= len(axes):  # They are not adjacent.
         return reduce(name, reduce(name, x, axes[-1:], keepdims), axes[:-1], keepdims)
     dtype = getattr(np.ones(1, x.dtype), name)().dtype
     if len(axes) == x.ndim and not keepdims:
@@ -236,9 +265,11 @@ def matmul(a: Array, b: Array) -> Array:
     if left is None or right is None:
         return apply("matmul", a.dtype, None, a, b)
     if len(left) > 2 and len(right) == 2:
-        # One tall product, where NumPy would make one for each leading index.
-        rows = reshape(a, (product(left[:-1]), left[-1]))
-        return reshape(matmul(rows, b), (*left[:-1], right[1]))
+        return contract(a, b, len(left) - 1)
+    is_large = isinstance(b, np.ndarray) and len(left) == b.ndim == 2 and b.size > MOST_FOLDED
+    if is_large and b.flags.f_contiguous and not is_known(a):
+        # Laying it out afresh would take seconds, and as much memory again.
+        return transpose(matmul(b.T, transpose(a, (1, 0))), (1, 0))
     dtype, batch = a.dtype, broadcast(left[:-2], right[:-2]) or []
     if (layout := layout_of(a)) and layout[1][-1] == len(left) - 1:
         a = emit(".transpose", *layout)  # Its rows are whole, so it needs no copy.
@@ -246,33 +277,39 @@ def matmul(a: Array, b: Array) -> Array:
     return apply("matmul", dtype, shape, a, contiguous(b))
 
 
-def pad(
-    x: Array, widths: Sequence[tuple[Dim, Dim]], fill: Any = 0, mode: str = "constant"
-) -> Array:
+def contract(a: Array, matrix: Array, kept: int) -> Array:
+    """Multiply all but the first axes of `a` by a matrix, in one product and not one per index."""
+    depth, leading = product(a.shape[kept:]), a.shape[:kept]
+    rows = _reshaped(a, (-1 if isinstance(depth, int) and depth else product(leading), depth))
+    return reshape(matmul(rows, matrix), (*leading, matrix.shape[1]), like=a)
+
+
+def pad(x: Array, widths: Widths, fill: Any = 0, mode: str = "constant") -> Array:
     """As `np.pad`, but a negative width crops."""
     if layout := layout_of(x):
         base, order = layout
-        moved = [widths[order.index(axis)] for axis in range(x.ndim)]
-        return transpose(pad(base, moved, fill, mode), order)
+        return transpose(pad(base, {order[at]: w for at, w in widths.items()}, fill, mode), order)
     if mode == "constant":  # A crop may then reach into the other side's padding.
         return _cropped(_extended(x, widths, constant_values=fill), widths)
     return _extended(_cropped(x, widths), widths, mode=mode)
 
 
-def _cropped(x: Array, widths: Sequence[tuple[Dim, Dim]]) -> Array:
-    for axis, (before, after) in enumerate(widths):
+def _cropped(x: Array, widths: Widths) -> Array:
+    for axis, (before, after) in widths.items():
         if not (is_natural(before) and is_natural(after)):
             stop = larger(x.shape[axis] - larger(-after, 0), 0)
-            x = index(x, along(axis, slice(larger(-before, 0), stop)))
+            x = sliced(x, axis, larger(-before, 0), stop)
     return x
 
 
-def _extended(x: Array, widths: Sequence[tuple[Dim, Dim]], **how: Any) -> Array:
-    widths = tuple((larger(before, 0), larger(after, 0)) for before, after in widths)
-    if all(width == (0, 0) for width in widths):
+def _extended(x: Array, widths: Widths, **how: Any) -> Array:
+    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
+    for axis, (before, after) in widths.items():
+        pairs[axis] = larger(before, 0), larger(after, 0)
+    if set(pairs) <= {(0, 0)}:
         return x
-    shape = [n + (before + after) for n, (before, after) in zip(x.shape, widths, strict=True)]
-    return apply("np.pad", x.dtype, shape, x, widths, **how)
+    shape = [n + (before + after) for n, (before, after) in zip(x.shape, pairs, strict=True)]
+    return apply("np.pad", x.dtype, shape, x, tuple(pairs), **how)
 
 
 def windows(x: Array, axis: int, size: Dim, step: Dim = 1, dilation: Dim = 1) -> Array:

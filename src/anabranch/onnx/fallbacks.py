@@ -24,7 +24,7 @@ _REFERENCE_MODULES = {
 def find_schema(domain: str, op_type: str, opset: int) -> Any:
     try:
         return defs.get_schema(op_type, opset, domain)
-    except (defs.SchemaError, TypeError):
+    except (defs.SchemaError, TypeError, UnicodeDecodeError):
         return None
 
 

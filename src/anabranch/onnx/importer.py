@@ -15,6 +15,7 @@ from anabranch.onnx import fallbacks, survey
 from anabranch.onnx.files import damaged, to_array
 from anabranch.onnx.kinds import Kind
 from anabranch.onnx.ops import DEFINITIONS, Subgraph
+from anabranch.onnx.ordering import running_order
 from anabranch.onnx.tracing import NotStatic, Tracer, Unsupported, is_known
 from anabranch.ops import Effect, Op
 from anabranch.source import Source
@@ -64,7 +65,9 @@ class Importer:
         if self._nodes_left < 0:
             raise CompileError(f"{self.name} unfolds to too many nodes.\n  Flatten the model.")
         caller = self.tracer.source
-        for position, node in enumerate(nodes):
+        # In a loop's body a sequence may grow in place, so there the order has to stay.
+        for position in range(len(nodes)) if self.tracer.is_nested else running_order(nodes):
+            node = nodes[position]
             label = str(node.name or node.op_type)
             self.tracer.source = scope.source or Source(self.name, position, label, caller)
             inputs = self._look_up(node.input, scope)
@@ -111,7 +114,7 @@ class Importer:
                 raise Unsupported("the rank of an operand is unknown") from None
         except (ValueError, IndexError):
             # Shapes that make no sense in a branch are an error only for a run that takes it.
-            if len(self.tracer.integers) == 1 or any(a.HasField("g") for a in node.attribute):
+            if not self.tracer.is_nested or any(a.HasField("g") for a in node.attribute):
                 raise
 
         def deferred(*arrays: Any) -> list[Any]:

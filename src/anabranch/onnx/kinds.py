@@ -23,6 +23,8 @@ class Kind:
     optional: bool = False
     #: Holds no tensor, so that its shape is no constraint.
     empty: bool = False
+    #: A list that nothing will read again once it has been added to, so that it can grow in place.
+    growing: bool = False
 
     def join(self, other: "Kind") -> "Kind":
         """What is known of a value that has one kind or the other."""
@@ -31,12 +33,12 @@ class Kind:
         shape = None
         if self.empty or other.empty:
             shape = other.shape if self.empty else self.shape
-        elif self.shape is not None and other.shape is not None:  # noqa: SIM102
-            if len(self.shape) == len(other.shape):
-                pairs = zip(self.shape, other.shape, strict=True)
-                shape = tuple(a if a == b else None for a, b in pairs)
+        elif (a := self.shape) is not None and (b := other.shape) is not None and len(a) == len(b):
+            shape = tuple(m if m == n else None for m, n in zip(a, b, strict=True))
         optional, empty = self.optional or other.optional, self.empty and other.empty
-        return Kind(self.dtype, shape, self.sequence, optional, empty)
+        return Kind(
+            self.dtype, shape, self.sequence, optional, empty, self.growing or other.growing
+        )
 
     def rank_only(self) -> "Kind":
         return replace(self, shape=self.shape and (None,) * len(self.shape))

@@ -40,7 +40,7 @@ def import_model(source: ModelSource) -> tuple[Graph, list[Port], list[Port]]:
             raise CompileError(f"{name} has an output that no node produces.\n  Export it again.")
         handed_out: set[Value] = set()
         tracer.add(Return(emit("make_tuple", *(_owned(x, handed_out) for x in results))))
-    prune(tracer.graph.body, keep=[symbol.value for symbol in inputs.values()])
+    prune(tracer.graph, keep=[symbol.value for symbol in inputs.values()])
     return (
         tracer.graph,
         [_port(info, kind_of(inputs[info.name])) for info in parameters],

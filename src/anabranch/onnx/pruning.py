@@ -1,16 +1,17 @@
 """Removes what no output needs. ONNX's ops are pure, so nothing else can tell."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import compress
 
-from anabranch.graph.nodes import Apply, Assign, Block, If, Node, Return, Value, While, blocks_of
+from anabranch.graph.nodes import Apply, Assign, Graph, If, Node, Return, Value, While, all_blocks
 from anabranch.ops import Effect
 
 
-def prune(body: Block, keep: Iterable[Value]) -> None:
+def prune(graph: Graph, keep: Iterable[Value]) -> None:
     needs: defaultdict[Value | None, list[Value]] = defaultdict(list)
     pending: list[Value | None] = list(keep)
-    for node in _walk(body):
+    for node in (node for block in all_blocks(graph) for node in block):
         match node:
             case Apply():
                 for result in _results(node):
@@ -22,38 +23,25 @@ def prune(body: Block, keep: Iterable[Value]) -> None:
                 pending.append(node.condition)
             case Return():
                 pending.append(node.value)
-    live = set()
+    live: set[Value | None] = set()
     while pending:
         if (value := pending.pop()) not in live:
             live.add(value)
             pending += needs[value]
-    _sweep(body, live)
-
-
-def _walk(block: Block) -> Iterator[Node]:
-    for node in block:
-        yield node
-        for inner in blocks_of(node):
-            yield from _walk(inner)
+    for block in all_blocks(graph):
+        block[:] = [node for node in block if _trimmed(node, live)]
 
 
 def _results(node: Apply) -> tuple[Value, ...]:
     return node.inputs[:1] if node.op.effect is Effect.WRITES else node.outputs
 
 
-def _sweep(block: Block, live: set[Value | None]) -> None:
-    kept: Block = []
-    for node in block:
-        if isinstance(node, Apply) and live.isdisjoint(_results(node)):
-            continue
-        if isinstance(node, Assign):
-            pairs = [
-                pair for pair in zip(node.targets, node.sources, strict=True) if pair[0] in live
-            ]
-            if not pairs:
-                continue
-            node.targets, node.sources = zip(*pairs, strict=True)
-        for inner in blocks_of(node):
-            _sweep(inner, live)
-        kept.append(node)
-    block[:] = kept
+def _trimmed(node: Node, live: set[Value | None]) -> bool:
+    """Drop a node's dead assignments, and say whether it still does anything."""
+    if isinstance(node, Assign):
+        kept = [target in live for target in node.targets]
+        node.targets, node.sources = (
+            tuple(compress(x, kept)) for x in (node.targets, node.sources)
+        )
+        return any(kept)
+    return not (isinstance(node, Apply) and live.isdisjoint(_results(node)))

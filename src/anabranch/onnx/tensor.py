@@ -4,6 +4,7 @@ A tensor that is known at load is a plain `ndarray`, and every function here tak
 are emitted freely, since those that nothing reads are pruned afterwards.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -12,7 +13,18 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from anabranch.graph.nodes import Value
-from anabranch.onnx.tracing import Dim, Int, NotStatic, Symbol, emit, equal, is_known, less, select
+from anabranch.onnx.tracing import (
+    Dim,
+    Int,
+    NotStatic,
+    Symbol,
+    emit,
+    equal,
+    is_known,
+    larger,
+    less,
+    select,
+)
 from anabranch.ops import OPS, Effect
 
 #: A `Tensor`, or an `ndarray` if it is known at load.
@@ -67,6 +79,23 @@ def _read_extents(value: Value, shape: Sequence[Dim | None]) -> tuple[Dim, ...]:
         Int(emit("getitem", extents, axis), natural=True) if extent is None else extent
         for axis, extent in enumerate(shape)
     )
+
+
+def read_again(shape: Sequence[Dim], x: Array) -> tuple[Dim, ...]:
+    """`shape`, with the extents that `x` shares read from `x`.
+
+    Generated code knows which of an array's extents are 1, but not which integers are.
+    """
+    if not isinstance(x, Tensor) or x.known_shape is None:
+        return tuple(shape)
+    x = x.layout[0] if x.layout else x  # Or the transpose would have to be carried out.
+    own = _read_extents(x.value, [n if is_known(n) else None for n in x.shape])
+    return tuple(own[x.shape.index(n)] if n in x.shape else n for n in shape)
+
+
+def is_plain(dtype: np.dtype[Any]) -> bool:
+    """One of NumPy's own numeric dtypes."""
+    return dtype.isbuiltin == 1 and dtype.kind in "biuf"
 
 
 def shape_of(x: Any) -> tuple[Dim, ...] | None:
@@ -134,7 +163,7 @@ _ON_ITEMS: dict[str, Callable[..., Any]] = {
     "np.less_equal": lambda a, b: 1 - less(b, a),
     "np.greater_equal": lambda a, b: 1 - less(a, b),
     "np.logical_not": lambda a: equal(a, 0),
-    "np.maximum": lambda a, b: select(less(a, b), b, a),
+    "np.maximum": larger,
     "np.minimum": lambda a, b: select(less(a, b), a, b),
     "np.where": select,
 }
@@ -173,12 +202,7 @@ def _may_wrap(x: Any) -> bool:
 
 def _as_scalar(x: Any, operands: Sequence[Any]) -> Any:
     """A constant of one element as a Python number, if another operand fixes dtype and rank."""
-    if (
-        isinstance(x, np.ndarray)
-        and x.size == 1
-        and x.dtype.kind in "iuf"
-        and x.dtype.isbuiltin == 1
-    ):
+    if isinstance(x, np.ndarray) and x.size == 1 and is_plain(x.dtype) and x.dtype != bool:
         peers = (y for y in operands if isinstance(y, Tensor) and y.dtype == x.dtype)
         if any(len(y.known_shape or ()) >= x.ndim for y in peers):
             return x.item()
@@ -246,11 +270,22 @@ def transpose(x: Array, order: Sequence[int]) -> Array:
     shape = [x.shape[axis] for axis in order]
     moved = [axis for axis in order if x.shape[axis] != 1]
     if moved == sorted(moved):
-        squeezed = x[tuple(0 if extent == 1 else ALL for extent in x.shape)]
-        return index(squeezed, tuple(None if extent == 1 else ALL for extent in shape))
-    result = apply("np.ascontiguousarray", x.dtype, shape, emit(".transpose", x, tuple(order)))
-    result.layout, result.owner = (x, tuple(order)), x.owner
+        result = x[_unit_axes_moved(x.shape, shape)]
+    else:
+        result = apply(".copy", x.dtype, shape, emit(".transpose", x, tuple(order)))
+    result.layout = x, tuple(order)
     return result
+
+
+def _unit_axes_moved(old: Sequence[Dim], new: Sequence[Dim]) -> tuple[Any, ...]:
+    """The key that drops the old axes of extent 1 and adds the new."""
+    key: list[Any] = []
+    others = iter(new)
+    for extent in old:
+        if extent != 1:
+            key += [None for _ in itertools.takewhile(lambda n: n == 1, others)]
+        key.append(0 if extent == 1 else ALL)
+    return (*key, *(None for _ in others))
 
 
 def ranked(x: Array, rank: int) -> Array:
@@ -290,8 +325,14 @@ def index(x: Array, key: Any) -> Array:
         key = (*key, ...)  # Or a single string would come out of its array.
     result = apply("getitem", x.dtype, shape, x, key[0] if len(key) == 1 else key)
     if isinstance(result, Tensor):
-        result.strided |= any(entry != ALL and n != 1 for entry, n in pairs)
+        result.strided |= _leaves_gaps([entry for entry, n in pairs if n != 1])
     return result
+
+
+def _leaves_gaps(key: list[Any]) -> bool:
+    """Single items of the first axes, and then one run of the next, are still one run of memory."""
+    first, *rest = [*itertools.dropwhile(lambda entry: not isinstance(entry, slice), key), ALL]
+    return first.step is not None or any(entry != ALL for entry in rest)
 
 
 def _sliced(entry: slice | None, extent: Dim) -> Dim | None:

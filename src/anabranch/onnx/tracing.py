@@ -37,6 +37,10 @@ class Tracer(Builder):
         self.integers: list[dict[tuple[Any, ...], Int]] = [{}]
         self._weights: dict[int, tuple[Any, Value]] = {}
 
+    @property
+    def is_nested(self) -> bool:
+        return len(self.integers) > 1
+
     @contextmanager
     def active(self) -> Iterator[None]:
         token = _tracer.set(self)
@@ -105,9 +109,17 @@ class Int(Symbol):
         self.natural = natural
         #: How many blocks enclose its definition.
         self.depth = len(tracer().integers)
+        #: It is `base + offset`, so that padding and then trimming gives the same extent back.
+        self.base, self.offset = self, 0
 
     def __add__(self, other: "Dim") -> "Dim":
-        return self if other == 0 else integer("add", self, other)
+        if isinstance(other, Int):
+            return integer("add", self, other)
+        if self.offset + other == 0:
+            return self.base
+        result: Any = integer("add", self.base, self.offset + other)
+        result.base, result.offset = self.base, self.offset + other
+        return natural(result) if self.natural and other >= 0 else result
 
     def __mul__(self, other: "Dim") -> "Dim":
         return 0 if other == 0 else self if other == 1 else integer("mul", self, other)
@@ -115,7 +127,11 @@ class Int(Symbol):
     __radd__, __rmul__ = __add__, __mul__
 
     def __sub__(self, other: "Dim") -> "Dim":
-        return 0 if other is self else self if other == 0 else integer("sub", self, other)
+        if not isinstance(other, Int):
+            return self + -other
+        return (
+            self.offset - other.offset if other.base is self.base else integer("sub", self, other)
+        )
 
     def __rsub__(self, other: int) -> "Dim":
         return integer("sub", other, self)
@@ -177,10 +193,9 @@ def integer(op: str, left: Dim, right: Dim) -> Dim:
 def equal(left: Dim, right: Dim) -> Dim:
     if left is right:
         return 1
-    if any(
-        is_natural(a) and isinstance(b, int) and b < 0 for a, b in ((left, right), (right, left))
-    ):
-        return 0
+    for a, b in ((left, right), (right, left)):
+        if isinstance(a, Int) and isinstance(b, int) and a.base.natural and b < a.offset:
+            return 0
     return integer("eq", left, right)
 
 
@@ -197,5 +212,7 @@ def select(flag: Dim, chosen: Dim, otherwise: Dim) -> Dim:
 
 
 def larger(left: Dim, right: Dim) -> Dim:
-    result = select(less(left, right), right, left)
-    return natural(result) if right == 0 else result
+    if right == 0 and is_natural(left):
+        return left
+    result = select(less(right, left), left, right)
+    return natural(result) if is_natural(left) or is_natural(right) else result

@@ -38,19 +38,18 @@ class Axis:
 
 
 def _axes(
-    extents: Sequence[Dim],
-    kernel: Sequence[int],
-    strides: Ints,
-    dilations: Ints,
-    pads: Sequence[Dim] | None,
+    x: Array,
+    kernel_shape: Sequence[int],
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Sequence[Dim] | None = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Axis]:
-    rank, axes = len(kernel), []
+    rank, axes = len(kernel_shape), []
     ones, pads = [1] * rank, pads if pads and auto_pad == "NOTSET" else [0] * (2 * rank)
-    rows = zip(
-        extents, kernel, strides or ones, dilations or ones, pads[:rank], pads[rank:], strict=True
-    )
+    columns = kernel_shape, strides or ones, dilations or ones, pads[:rank], pads[rank:]
+    rows = zip(x.shape[2:], *columns, strict=True)
     for extent, size, stride, dilation, before, after in rows:
         span = (int(size) - 1) * dilation + 1
         if auto_pad.startswith("SAME"):
@@ -74,8 +73,8 @@ def _halves(total: Dim, auto_pad: str) -> tuple[Dim, Dim]:
 
 def _padded(x: Array, axes: Sequence[Axis], fill: Any = 0) -> Array:
     """`x` channels-last, with its padding."""
-    widths = [(axis.before, axis.after + axis.overhang) for axis in axes]
-    return xp.pad(xp.moveaxis(x, 1, -1), [(0, 0), *widths, (0, 0)], fill)
+    widths = {at: (axis.before, axis.after + axis.overhang) for at, axis in enumerate(axes, 1)}
+    return xp.pad(xp.moveaxis(x, 1, -1), widths, fill)
 
 
 def _taps(x: Array, axes: Sequence[Axis]) -> Iterator[Array]:
@@ -97,19 +96,6 @@ def _windows(x: Array, axes: Sequence[Axis]) -> Array:
     return x
 
 
-def _patches(x: Array, axes: Sequence[Axis]) -> Array:
-    """(batch, *positions, *window, channels), though perhaps with the last two as one."""
-    *outer, last = axes
-    if all(axis.size == 1 for axis in axes):
-        return next(_taps(x, axes))
-    if last.dilation > 1:
-        return xp.moveaxis(_windows(x, axes), len(axes) + 1, -1)
-    # A window's last row is one run of memory, channels and all, and is copied as one.
-    *leading, extent, channels = x.shape
-    rows = _windows(xp.reshape(x, (*leading, extent * channels)), outer)
-    return xp.windows(rows, len(axes), last.size * channels, last.stride * channels)
-
-
 def _convolve(x: Array, w: Array, axes: Sequence[Axis], group: int) -> Array:
     """From channels-first operands to a channels-last result."""
     (filters, depth, *kernel), rank = w.shape, len(axes)
@@ -120,40 +106,29 @@ def _convolve(x: Array, w: Array, axes: Sequence[Axis], group: int) -> Array:
         weights = xp.transpose(xp.reshape(w, (filters, taps)), (1, 0))
         terms = (tap * xp.index(weights, at) for at, tap in enumerate(_taps(x, axes)))
         return functools.reduce(np.add, terms)
-    positions = (x.shape[0], *(axis.count for axis in axes))
-    rows = xp.product(positions)
     # (group, *window, depth, filters of the group)
     w = xp.reshape(w, (group, filters // group, depth, *kernel))
     w = xp.transpose(w, (0, *range(3, 3 + rank), 2, 1))
     if group == 1:
-        patches = xp.reshape(_patches(x, axes), (rows, taps * depth))
-        y = xp.matmul(patches, xp.reshape(w, (taps * depth, filters)))
-    else:
-        view = _windows(xp.reshape(x, (*x.shape[:-1], group, depth)), axes)
-        order = (rank + 1, *range(rank + 1), *range(rank + 3, view.ndim), rank + 2)
-        patches = xp.reshape(xp.transpose(view, order), (group, rows, taps * depth))
-        y = xp.matmul(patches, xp.reshape(w, (group, taps * depth, filters // group)))
-        y = xp.transpose(y, (1, 0, 2))
-    return xp.reshape(y, (*positions, filters))
+        # (batch, *positions, *window, channels)
+        patches = (
+            next(_taps(x, axes)) if taps == 1 else xp.moveaxis(_windows(x, axes), rank + 1, -1)
+        )
+        return xp.contract(patches, xp.reshape(w, (taps * depth, filters)), rank + 1)
+    positions = (x.shape[0], *(axis.count for axis in axes))
+    view = _windows(xp.reshape(x, (*x.shape[:-1], group, depth)), axes)
+    order = (rank + 1, *range(rank + 1), *range(rank + 3, view.ndim), rank + 2)
+    patches = xp.reshape(xp.transpose(view, order), (group, xp.product(positions), taps * depth))
+    y = xp.matmul(patches, xp.reshape(w, (group, taps * depth, filters // group)))
+    return xp.reshape(xp.transpose(y, (1, 0, 2)), (*positions, filters))
 
 
 @computes
-def Conv(
-    x: Array,
-    w: Array,
-    bias: Array = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
+def Conv(x: Array, w: Array, bias: Array = None, *, group: int = 1, **rest: Any) -> Array:
+    kernel_shape = rest.pop("kernel_shape", None)
     w = xp.reshape(w, (*w.shape[:2], *kernel_shape)) if kernel_shape else w
     x = xp.ranked(x, w.ndim)
-    axes = _axes(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    y = _convolve(x, w, axes, group)
+    y = _convolve(x, w, _axes(x, w.shape[2:], **rest), group)
     return xp.moveaxis(y if bias is None else y + bias, -1, 1)
 
 
@@ -178,7 +153,7 @@ def ConvTranspose(
     spans = [(int(size) - 1) * by + 1 for size, by in zip(w.shape[2:], dilations, strict=True)]
     reaches = [-(-span // stride) for span, stride in zip(spans, strides, strict=True)]
     phased = _phase_weights(w, group, strides, dilations, spans, reaches)
-    axes = _axes(x.shape[2:], reaches, None, None, [reach - 1 for reach in reaches] * 2)
+    axes = _axes(x, reaches, pads=[reach - 1 for reach in reaches] * 2)
     y = _convolve(x, phased, axes, group)
 
     batch, counts, each = x.shape[0], [axis.count for axis in axes], w.shape[1]
@@ -200,7 +175,7 @@ def ConvTranspose(
         if auto_pad.startswith("SAME"):
             cuts = _halves(max(beyond, 0), auto_pad)
         widths.append((-cuts[0], beyond - (reaches[at] - 1) * stride - cuts[1]))
-    y = xp.pad(y, [(0, 0), *widths, (0, 0)])
+    y = xp.pad(y, dict(enumerate(widths, 1)))
     return xp.moveaxis(y if bias is None else y + bias, -1, 1)
 
 
@@ -234,21 +209,14 @@ def _pool(name: str, x: Array, axes: Sequence[Axis]) -> Array:
     return x
 
 
+def _pooled(x: Array, window: dict[str, Any]) -> tuple[Array, list[Axis]]:
+    x = xp.ranked(x, len(window["kernel_shape"]) + 2)
+    return x, _axes(x, **window)
+
+
 @computes
-def MaxPool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    storage_order: int = 0,
-    strides: Ints = None,
-    outputs: Sequence[bool],
-) -> list[Array]:
-    x = xp.ranked(x, len(kernel_shape) + 2)
-    axes = _axes(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def MaxPool(x: Array, *, storage_order: int = 0, outputs: Sequence[bool], **rest: Any) -> Any:
+    x, axes = _pooled(x, rest)
     padded = _padded(x, axes, -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
     results = [peak := _pool("max", padded, axes)]
     if any(outputs[1:]):
@@ -263,44 +231,21 @@ def MaxPool(
 
 
 @computes
-def AveragePool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    x = xp.ranked(x, len(kernel_shape) + 2)
-    axes = _axes(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    counts: Any = math.prod(kernel_shape)
+def AveragePool(x: Array, *, count_include_pad: int = 0, **rest: Any) -> Array:
+    x, axes = _pooled(x, rest)
+    counts: Any = math.prod(axis.size for axis in axes)
     if any((axis.before, axis.after, axis.overhang) != (0, 0, 0) for axis in axes):
-        counted = xp.full((1, *x.shape[2:], 1), 1, x.dtype)
-        counted = xp.pad(
-            counted, [(0, 0), *((a.before, a.after) for a in axes), (0, 0)], count_include_pad
-        )
-        counted = xp.pad(counted, [(0, 0), *((0, axis.overhang) for axis in axes), (0, 0)])
-        counts = _pool("sum", counted, axes)
+        ones = xp.full((1, *x.shape[2:], 1), 1, x.dtype)
+        for at, axis in enumerate(axes, 1):
+            ones = xp.pad(ones, {at: (axis.before, axis.after)}, count_include_pad)
+        overhangs = {at: (0, axis.overhang) for at, axis in enumerate(axes, 1)}
+        counts = _pool("sum", xp.pad(ones, overhangs), axes)
     return xp.moveaxis(_pool("sum", _padded(x, axes), axes) / counts, -1, 1)
 
 
 @computes
-def LpPool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    p: int = 2,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    x = xp.ranked(x, len(kernel_shape) + 2)
-    axes = _axes(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def LpPool(x: Array, *, p: int = 2, **rest: Any) -> Array:
+    x, axes = _pooled(x, rest)
     return xp.moveaxis(_pool("sum", _padded(abs(x) ** p, axes), axes) ** (1 / p), -1, 1)
 
 

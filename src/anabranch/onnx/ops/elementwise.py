@@ -8,8 +8,8 @@ import numpy as np
 
 from anabranch.onnx import arrays as xp
 from anabranch.onnx.kinds import dtype_of
-from anabranch.onnx.ops.table import computes, is_plain, moves
-from anabranch.onnx.tensor import Array, elementwise, items_of
+from anabranch.onnx.ops.table import computes, moves
+from anabranch.onnx.tensor import Array, elementwise, is_plain, items_of
 from anabranch.onnx.tracing import Unsupported, is_known, is_natural
 
 UFUNCS = {
@@ -46,6 +46,7 @@ for _name, _ufunc in UFUNCS.items():
     computes(_of_ufunc(_ufunc), _name)
 for _name, _ufunc in {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}.items():
     computes(_of_many(_ufunc), _name)
+moves(xp.where, "Where")
 
 
 @computes
@@ -84,14 +85,7 @@ def BitShift(x: Array, y: Array, *, direction: str) -> Array:
 @computes
 def IsInf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
     x = x if is_plain(x.dtype) else xp.cast(x, np.float32)
-    return (x == (-math.inf if detect_negative else math.nan)) | (
-        x == (math.inf if detect_positive else math.nan)
-    )
-
-
-@moves
-def Where(condition: Array, x: Array, y: Array) -> Array:
-    return xp.where(condition, x, y)
+    return np.isinf(x) & xp.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
 @computes
@@ -159,18 +153,15 @@ def Gelu(x: Array, *, approximate: str = "none") -> Array:
 
 
 @moves
-def Cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _convert(x, dtype_of(to))
-
-
-@moves
-def CastLike(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _convert(x, like.dtype)
-
-
-def _convert(x: Array, dtype: np.dtype[Any]) -> Array:
-    """The attributes of a cast bear only on the 8-bit floats, which are left to the reference."""
+def Cast(
+    x: Array, like: Array = None, *, to: int = 0, saturate: int = 1, round_mode: str = "up"
+) -> Array:
+    """The last two attributes bear only on the 8-bit floats, which are left to the reference."""
+    dtype = dtype_of(to) if like is None else like.dtype
     ordinary = all(is_plain(each) or each.name == "bfloat16" for each in (x.dtype, dtype))
     if not ordinary and x.dtype != dtype:
         raise Unsupported(f"a cast from {x.dtype} to {dtype} is not covered")
     return xp.cast(x, dtype)
+
+
+moves(Cast, "CastLike")

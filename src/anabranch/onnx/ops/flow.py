@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from anabranch.onnx import arrays as xp
 from anabranch.onnx.control import branch, loop
 from anabranch.onnx.kinds import Container, Kind, declared_kind, dtype_of, kind_of
-from anabranch.onnx.ops.table import Subgraph, moves
+from anabranch.onnx.ops.table import Subgraph, moves, names_read
 from anabranch.onnx.tensor import ALL, Array, Tensor, apply
 from anabranch.onnx.tracing import Int, emit, less, tracer
 
@@ -41,10 +41,42 @@ def Loop(trips: Array = None, condition: Array = None, *carried: Any, body: Subg
         again, *results = body(counter, xp.index(np.array(True), flag_key), *values)
         return again, results[: len(carried)], results[len(carried) :]
 
-    limit = None if trips is None else xp.ints(xp.single(trips))[0]
+    limit = None if trips is None else xp.number(trips)
     hints = _hints(body.proto.output[1 + len(carried) :])
-    finals, stacks = loop(limit, True if condition is None else condition, carried, trip, hints)
+    first = list(carried)
+    for at, (x, port) in enumerate(zip(carried, body.proto.input[2:], strict=False)):
+        if (
+            kind_of(x).sequence
+            and not x.kind.optional
+            and _grows_to(body.proto, port.name) == at + 1
+        ):
+            first[at] = Container(emit("list", x), replace(x.kind, growing=True))
+    finals, stacks = loop(limit, True if condition is None else condition, first, trip, hints)
+    for x in finals:
+        if isinstance(x, Container):
+            x.kind = replace(x.kind, growing=False)
     return [*finals, *stacks]
+
+
+def _grows_to(graph: onnx.GraphProto, name: str) -> int | None:
+    """The output that a sequence becomes by insertions alone, if no older state is read again."""
+    older: set[str] = set()
+    for node in graph.node:
+        reads, op = names_read(node), None if node.domain else node.op_type
+        if reads & older:
+            return None
+        if name not in reads or op in ("SequenceAt", "SequenceLength"):
+            continue
+        at = 0 if op in ("Identity", "SequenceInsert") else None
+        if op == "If":
+            places = {_grows_to(branch.g, name) for branch in node.attribute}
+            at = places.pop() if len(places) == 1 else None
+        if at is None:
+            return None
+        older.add(name)
+        name = node.output[at]
+    found = [port.name if port.name in {name, *older} else None for port in graph.output]
+    return found.index(name) if [*filter(None, found)] == [name] else None
 
 
 @moves
@@ -88,9 +120,8 @@ def _length(x: Any) -> Any:
 
 
 def _reversed(tensors: Sequence[Array], directions: Ints) -> list[Array]:
-    flags = directions or [0] * len(tensors)
-    pairs = zip(tensors, flags, strict=True)
-    return [xp.index(x, slice(None, None, -1)) if flag else x for x, flag in pairs]
+    pairs = zip(tensors, directions or [0] * len(tensors), strict=True)
+    return [xp.flip(x, 0, backwards) for x, backwards in pairs]
 
 
 def _batched_scan(
@@ -100,7 +131,7 @@ def _batched_scan(
     states, longest = len(inputs) - scanned, inputs[-1].shape[1]
 
     def one(number: Int, _: list[Array]) -> tuple[bool, list[Array], list[Array]]:
-        length = longest if lengths is None else xp.ints(xp.index(lengths, number))[0]
+        length = longest if lengths is None else xp.number(xp.index(lengths, number))
         used = ALL if lengths is None else slice(length)
         parts = [
             xp.index(x, number if at < states else (number, used)) for at, x in enumerate(inputs)
@@ -108,9 +139,7 @@ def _batched_scan(
         results = Scan(
             *parts, body=body, num_scan_inputs=scanned, scan_input_directions=directions, version=9
         )
-        filled = (
-            xp.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)]) for x in results[states:]
-        )
+        filled = (xp.pad(x, {0: (0, longest - length)}) for x in results[states:])
         return True, [], [*results[:states], *filled]
 
     return loop(inputs[0].shape[0], True, [], one)[1]
@@ -124,7 +153,7 @@ def _sequence(value: Any, *contents: Any) -> Container:
 
 def _checked(sequence: Container, position: Array, spare: int = 0) -> Any:
     """A position that counts from the start. Unlike a slice, it fails if it is out of range."""
-    (at,), length = xp.ints(xp.single(position)), _length(sequence)
+    at, length = xp.number(position), _length(sequence)
     # Item `i` of this range is `i` for a position from the start, and `length + i` from the end.
     places = emit("range", length + spare * (1 - less(at, 0)))
     return Int(emit("getitem", places, at), natural=True)
@@ -142,6 +171,9 @@ def SequenceConstruct(*tensors: Array) -> Container:
 
 @moves
 def SequenceInsert(sequence: Container, x: Array, position: Array = None) -> Container:
+    if position is None and sequence.kind.growing:
+        tracer().unpack(0, ".append", sequence, x)
+        return _sequence(sequence.value, sequence, x)
     if position is None:
         return _sequence(emit("add", sequence, emit("make_list", x)), sequence, x)
     at = _checked(sequence, position, spare=1)
@@ -158,7 +190,7 @@ def SequenceErase(sequence: Container, position: Array = None) -> Container:
 
 @moves
 def SequenceAt(sequence: Container, position: Array) -> Array:
-    item = emit("getitem", sequence, xp.ints(xp.single(position))[0])
+    item = emit("getitem", sequence, xp.number(position))
     return Tensor(item, sequence.kind.dtype, sequence.kind.shape)
 
 
@@ -187,7 +219,7 @@ def SplitToSequence(x: Array, split: Array = None, *, axis: int = 0, keepdims: i
     if dropped:
         parts = emit("list", emit("np.moveaxis", x, axis, 0))
     elif split is None or xp.shape_of(split) == ():
-        size = 1 if split is None else xp.ints(split)[0]
+        size = 1 if split is None else xp.number(split)
         extent = Int(emit("getitem", emit("@shape", x), axis), natural=True)
         parts = emit("np.split", x, xp.arange(size, extent, size), axis=axis)
     else:

@@ -7,10 +7,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from anabranch.onnx import arrays as xp
 from anabranch.onnx.ops.table import computes, moves
-from anabranch.onnx.tensor import ALL, Array, apply
+from anabranch.onnx.tensor import Array, apply, read_again
 from anabranch.onnx.tracing import Unsupported, is_known, is_natural, larger, less, select
 
-_FAR = 2**62
+_FAR, _LIKELY_TOO_FAR = 2**62, 2**20
 _SCATTERS = {
     "none": "setitem",
     "add": "np.add.at",
@@ -31,6 +31,10 @@ def Slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None)
             start = select(less(step, 0), larger(start, -x.shape[axis]), start)
         if is_known((end, step)) and (end if step > 0 else -end) >= _FAR:
             end = None
+        elif is_known(end) and end >= _LIKELY_TOO_FAR and xp.shape_of(x):
+            # Generated code bets that a constant bound is in range.
+            (length,) = read_again([x.shape[axis]], x)
+            end = select(less(length, end), length, end)
         entry = slice(None if (start, step) == (0, 1) else start, end, None if step == 1 else step)
         extent = None if xp.shape_of(x) is None else x.shape[axis]
         whole = (
@@ -47,7 +51,7 @@ def Gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 def _positions(extent: Any, axis: int, rank: int) -> Array:
     """0, 1, 2... along one axis of an array of this rank."""
-    return xp.index(xp.arange(0, extent), tuple(ALL if at == axis else None for at in range(rank)))
+    return xp.on_axis(xp.arange(0, extent), axis, rank)
 
 
 def _element_key(indices: Array, axis: int) -> tuple[Array, ...]:
@@ -125,7 +129,7 @@ def OneHot(indices: Array, depth: Array, values: Array, *, axis: int = -1, versi
 
 @moves
 def Trilu(x: Array, k: Any = None, *, upper: int = 1) -> Array:
-    diagonal = 0 if k is None else xp.ints(k)[0]
+    diagonal = 0 if k is None else xp.number(k)
     return apply("np.triu" if upper else "np.tril", x.dtype, xp.shape_of(x), x, diagonal)
 
 
@@ -134,20 +138,17 @@ def TopK(x: Array, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1)
     # A stable sort of the reversed order, so that ties go to the lower index.
     keys = x if not largest else -x if x.dtype.kind == "f" else ~x
     order = apply("np.argsort", np.int64, x.shape, keys, axis=axis, kind="stable")
-    indices = xp.index(order, xp.along(axis, slice(xp.ints(k)[0])))
+    indices = xp.sliced(order, axis, xp.number(k))
     return [GatherElements(x, indices, axis=axis), indices]
 
 
 @computes
 def CumSum(x: Array, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Array:
     (axis,) = xp.known_ints(axis)
-    flip = xp.along(axis, slice(None, None, -1) if reverse else ALL)
-    x = xp.index(x, flip)
-    if exclusive:
-        widths = [(int(at == axis % x.ndim), 0) for at in range(x.ndim)]
-        x = xp.index(xp.pad(x, widths), xp.along(axis, slice(-1)))
+    x = xp.flip(x, axis, reverse)
+    x = xp.pad(x, {axis: (1, -1)}) if exclusive else x
     sums = apply("np.cumsum", np.ones(1, x.dtype).sum().dtype, xp.shape_of(x), x, axis=axis)
-    return xp.index(xp.cast(sums, x.dtype), flip)
+    return xp.flip(xp.cast(sums, x.dtype), axis, reverse)
 
 
 @computes

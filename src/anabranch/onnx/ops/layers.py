@@ -1,19 +1,15 @@
-"""Matrix products and normalisations."""
+"""Matrix products, normalisations and spectra."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from anabranch.onnx import arrays as xp
 from anabranch.onnx.ops.table import computes, moves
-from anabranch.onnx.tensor import Array
+from anabranch.onnx.tensor import Array, apply
 from anabranch.onnx.tracing import Unsupported
 
-
-@computes
-def MatMul(a: Array, b: Array) -> Array:
-    return xp.matmul(a, b)
+computes(xp.matmul, "MatMul")
 
 
 @computes
@@ -37,9 +33,9 @@ def Gemm(
     return xp.cast(y, a.dtype)
 
 
-def per_channel(values: Array, like: Array) -> Array:
-    """Values for each channel, shaped to broadcast against (batch, channels, ...)."""
-    return xp.index(xp.cast(values, like.dtype), (..., *[None] * (like.ndim - 1 - values.ndim)))
+def _affine(x: Array, scale: Array, bias: Array) -> Array:
+    scale, bias = (xp.on_axis(xp.cast(each, x.dtype), 1, x.ndim) for each in (scale, bias))
+    return x * scale + bias
 
 
 def _standardise(x: Array, axes: Sequence[int], epsilon: float) -> tuple[Array, Array, Array]:
@@ -67,13 +63,12 @@ def BatchNormalization(
         raise Unsupported("training mode is not covered")
     # With constant statistics this leaves a product and a sum, which fuse with their neighbours.
     factor = scale / np.sqrt(variance + epsilon)
-    return x * per_channel(factor, x) + per_channel(bias - mean * factor, x)
+    return _affine(x, factor, bias - mean * factor)
 
 
 @computes
 def InstanceNormalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
-    standard, _, _ = _standardise(x, range(2, x.ndim), epsilon)
-    return standard * per_channel(scale, x) + per_channel(bias, x)
+    return _affine(_standardise(x, range(2, x.ndim), epsilon)[0], scale, bias)
 
 
 @moves
@@ -104,7 +99,24 @@ def LpNormalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 def LRN(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:
-    widths: list[Any] = [(0, 0)] * x.ndim
-    widths[1] = (size - 1) // 2, size // 2
-    squares = xp.reduce("sum", xp.windows(xp.pad(x * x, widths), 1, size), [-1], keepdims=False)
+    padded = xp.pad(x * x, {1: ((size - 1) // 2, size // 2)})
+    squares = xp.reduce("sum", xp.windows(padded, 1, size), [-1], keepdims=False)
     return x / np.power(bias + alpha / size * squares, beta)
+
+
+@computes
+def STFT(
+    signal: Array, step: Array, taper: Array = None, length: Array = None, *, onesided: int = 1
+) -> Array:
+    if signal.ndim == 3:  # Exporters also leave out the axis of real and imaginary parts.
+        if signal.shape[2] != 1:
+            raise Unsupported("a signal that may be complex is not covered")
+        signal = xp.squeeze(signal, [2])
+    size = (signal if taper is None else taper).shape[-1] if length is None else xp.number(length)
+    # Models divide one part by the other, and in float32 a silent frame's are often both just 0.
+    frames = xp.windows(xp.cast(signal, np.float64), 1, size, xp.number(step))
+    frames = frames if taper is None else frames * taper
+    shape = (*frames.shape[:2], size // 2 + 1 if onesided else size)
+    spectra = apply("np.fft.rfft" if onesided else "np.fft.fft", np.complex128, shape, frames)
+    parts = [apply(part, np.float64, shape, spectra) for part in ("@real", "@imag")]
+    return xp.cast(xp.concatenate([xp.expand_dims(x, [3]) for x in parts], 3), signal.dtype)

@@ -5,18 +5,16 @@ from typing import Any
 import numpy as np
 
 from anabranch.onnx import arrays as xp
-from anabranch.onnx.ops.convolution import Conv, Ints
+from anabranch.onnx.ops.convolution import Conv
 from anabranch.onnx.ops.elementwise import Clip
-from anabranch.onnx.ops.table import is_plain, moves
-from anabranch.onnx.tensor import Array
+from anabranch.onnx.ops.table import moves
+from anabranch.onnx.tensor import Array, is_plain
 from anabranch.onnx.tracing import Unsupported
 
 
 def _on_axis(setting: Array, axis: int, x: Array) -> Array:
     """A scale or zero point for the whole tensor, or for each place along an axis."""
-    if setting.shape in ((), (1,)):
-        return xp.single(setting)
-    return xp.index(setting, (..., *[None] * (x.ndim - 1 - axis % x.ndim)))
+    return xp.single(setting) if setting.shape in ((), (1,)) else xp.on_axis(setting, axis, x.ndim)
 
 
 def _centred(x: Array, zero: Array, axis: int, dtype: Any) -> Array:
@@ -55,18 +53,7 @@ def MatMulInteger(a: Array, b: Array, a_zero: Array = None, b_zero: Array = None
 
 @moves
 def ConvInteger(
-    x: Array,
-    w: Array,
-    x_zero: Array = None,
-    w_zero: Array = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Array, w: Array, x_zero: Array = None, w_zero: Array = None, *, group: int = 1, **rest: Any
 ) -> Array:
     x, w = _centred(x, x_zero, 1, np.float64), _centred(w, w_zero, 0, np.float64)
-    y = Conv(x, w, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
-    return xp.cast(y, np.int32)
+    return xp.cast(Conv(x, w, group=group, **rest), np.int32)

@@ -42,7 +42,7 @@ def _activate(function: Callable[..., Array], settings: Any, clip: Any, x: Array
 
 def _gates(x: Array, count: int) -> list[Array]:
     size = x.shape[-1] // count
-    return [xp.index(x, (..., slice(at * size, (at + 1) * size))) for at in range(count)]
+    return [xp.sliced(x, -1, at * size, (at + 1) * size) for at in range(count)]
 
 
 def _rnn(recurrence: Array, bias: Array, functions: Sequence[Activation], _: Any) -> Step:
@@ -101,7 +101,7 @@ def _sweep(
     outputs = xp.reshape(outputs, (steps, *states[0].shape))
     if lengths is not None:  # An empty sequence has no last state, not even the first.
         states = [xp.where(xp.expand_dims(lengths, [1]) > 0, state, 0.0) for state in states]
-    return [xp.index(outputs, slice(None, None, -1)) if backwards else outputs, *states]
+    return [xp.flip(outputs, 0, backwards), *states]
 
 
 def _recurrent(cell: Callable[..., Step], defaults: Sequence[str]) -> Any:

@@ -26,9 +26,8 @@ def _extreme(name: str) -> Reducer:
             return filled if keepdims else xp.squeeze(filled, reduced)
 
         count = xp.product(x.shape[axis] for axis in axes)
-        return branch(count, lambda: [xp.reduce(name, x, axes, keepdims)], lambda: [of_nothing()])[
-            0
-        ]
+        arms = (lambda: [xp.reduce(name, x, axes, keepdims)]), (lambda: [of_nothing()])
+        return branch(count, *arms)[0]
 
     return reducer
 
@@ -75,7 +74,7 @@ def _position(name: str) -> Any:
     def op(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
         if not select_last_index:
             return xp.reduce(name, x, [axis], bool(keepdims))
-        backwards = xp.index(x, xp.along(axis, slice(None, None, -1)))
+        backwards = xp.flip(x, axis)
         return xp.from_items(x.shape[axis] - 1) - xp.reduce(name, backwards, [axis], bool(keepdims))
 
     return op

@@ -67,16 +67,9 @@ def _interpolate(
         weights = [xp.where(ok, weight, 0.0) for ok, weight in zip(inside, weights, strict=True)]
         total = functools.reduce(np.add, weights)
         weights = [weight / total for weight in weights]
-    spread = (..., *[None] * (x.ndim - 1 - axis))
-    terms = (
-        _gather(x, axis, place) * xp.index(weight, spread)
-        for place, weight in zip(places, weights, strict=True)
-    )
+    pairs = zip(places, weights, strict=True)
+    terms = (_gather(x, axis, at) * xp.on_axis(weight, axis, x.ndim) for at, weight in pairs)
     return functools.reduce(np.add, terms)
-
-
-def _given(x: Any) -> bool:
-    return x is not None and xp.shape_of(x) != (0,)
 
 
 @computes
@@ -99,22 +92,19 @@ def Resize(
 ) -> Array:
     if version < 11:
         scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "simple"
-    if (
-        antialias
-        or keep_aspect_ratio_policy != "stretch"
-        or mode not in ("nearest", "linear", "cubic")
-    ):
+    is_plain = mode in ("nearest", "linear", "cubic") and keep_aspect_ratio_policy == "stretch"
+    if antialias or not is_plain:
         raise Unsupported("antialiasing, keeping the aspect ratio and this mode are not covered")
     dtype, axes = x.dtype, [axis % x.ndim for axis in axes or range(x.ndim)]
     for at, axis in enumerate(axes):
         old = x.shape[axis]
-        if _given(sizes):
-            new = xp.ints(xp.index(sizes, at))[0]
+        if sizes is not None and xp.shape_of(sizes) != (0,):
+            new = xp.number(xp.index(sizes, at))
             scale = _real(new) / _real(old)
             unchanged = new == old
         else:
             scale = xp.index(scales, at)
-            new = xp.ints(_real(old) * scale)[0]
+            new = xp.number(_real(old) * scale)
             unchanged = isinstance(scale, np.ndarray) and bool(scale == 1)
         sources = _sources(coordinate_transformation_mode, old, new, scale)
         if unchanged:

@@ -5,46 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from anabranch.onnx import arrays as xp
 from anabranch.onnx.kinds import dtype_of
 from anabranch.onnx.ops.table import computes, moves
 from anabranch.onnx.tensor import Array, Tensor, apply, broadcast
-from anabranch.onnx.tracing import (
-    Dim,
-    Int,
-    Unsupported,
-    emit,
-    equal,
-    is_known,
-    is_tracing,
-    select,
-)
+from anabranch.onnx.tracing import Int, Unsupported, emit, equal, is_known, is_tracing, select
 from anabranch.ops import OPS
 
 
 @moves
-def Constant(
-    *,
-    value: Any = None,
-    sparse_value: Any = None,
-    value_float: Any = None,
-    value_floats: Any = None,
-    value_int: Any = None,
-    value_ints: Any = None,
-    value_string: Any = None,
-    value_strings: Any = None,
-) -> Array:
-    forms: dict[Any, Any] = {
-        None: (value, sparse_value),
-        np.float32: (value_float, value_floats),
-        np.int64: (value_int, value_ints),
-        object: (value_string, value_strings),
-    }
-    (array,) = (
-        np.asarray(x, dtype) for dtype, pair in forms.items() for x in pair if x is not None
-    )
-    return array
+def Constant(**rest: Any) -> Array:
+    ((form, value),) = rest.items()
+    dtypes = {"value": None, "float": np.float32, "int": np.int64, "string": object}
+    return np.asarray(value, dtypes[form.rpartition("_")[2].removesuffix("s")])
 
 
 @moves
@@ -56,47 +31,39 @@ def ConstantOfShape(shape: Array, *, value: Any = None) -> Array:
 @computes
 def Range(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     if start.dtype.kind == "i":
-        return xp.cast(xp.arange(*(xp.ints(x)[0] for x in (start, limit, delta))), start.dtype)
+        return xp.cast(xp.arange(*(xp.number(x) for x in (start, limit, delta))), start.dtype)
     start, limit, delta = map(xp.single, (start, limit, delta))
     (count,) = xp.ints(np.ceil(xp.cast(limit - start, np.float64) / delta))
     return start + xp.cast(xp.arange(0, count), start.dtype) * delta
 
 
-def _draw(op: str, shape: Sequence[Dim], seed: float | None) -> Array:
-    bits = None if seed is None else int(np.float32(seed).view(np.uint32))
-    if not is_tracing():
-        return OPS[op].kernel(tuple(shape), bits)
-    return Tensor(emit(op, tuple(shape), bits), np.float64, shape)
+def _random(op: str, like: bool) -> Any:
+    def draw(
+        x: Array = None,
+        *,
+        shape: Any = None,
+        dtype: int = 0,
+        seed: float | None = None,
+        mean: float = 0.0,
+        scale: float = 1.0,
+        low: float = 0.0,
+        high: float = 1.0,
+    ) -> Array:
+        shape = tuple(x.shape if like else shape)
+        bits = None if seed is None else int(np.float32(seed).view(np.uint32))
+        if is_tracing():
+            drawn = Tensor(emit(op, shape, bits), np.float64, shape)
+        else:
+            drawn = OPS[op].kernel(shape, bits)
+        drawn = drawn * (scale * (high - low)) + (mean + low)
+        return xp.cast(drawn, dtype_of(dtype) if dtype else x.dtype if like else np.float32)
+
+    return draw
 
 
-@moves
-def RandomNormal(
-    *, shape: Any, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: Any = None
-) -> Array:
-    return xp.cast(_draw("random_normal", shape, seed) * scale + mean, dtype_of(dtype))
-
-
-@moves
-def RandomUniform(
-    *, shape: Any, dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: Any = None
-) -> Array:
-    return xp.cast(_draw("random_uniform", shape, seed) * (high - low) + low, dtype_of(dtype))
-
-
-@moves
-def RandomNormalLike(
-    x: Array, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: Any = None
-) -> Array:
-    drawn = RandomNormal(shape=x.shape, dtype=11, mean=mean, scale=scale, seed=seed)
-    return xp.cast(drawn, dtype_of(dtype) if dtype else x.dtype)
-
-
-@moves
-def RandomUniformLike(
-    x: Array, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: Any = None
-) -> Array:
-    drawn = RandomUniform(shape=x.shape, dtype=11, low=low, high=high, seed=seed)
-    return xp.cast(drawn, dtype_of(dtype) if dtype else x.dtype)
+for _name in ("Normal", "Uniform"):
+    moves(_random(f"random_{_name.lower()}", like=False), f"Random{_name}")
+    moves(_random(f"random_{_name.lower()}", like=True), f"Random{_name}Like")
 
 
 @moves
@@ -196,7 +163,7 @@ def Split(
         edges = [size * part for part in range(len(outputs) + 1)]
     else:
         edges = [0, *itertools.accumulate(xp.ints(split))]
-    return [xp.index(x, xp.along(axis, slice(*pair))) for pair in itertools.pairwise(edges)]
+    return [xp.sliced(x, axis, *pair) for pair in itertools.pairwise(edges)]
 
 
 @moves
@@ -207,12 +174,11 @@ def Pad(
     half = len(amounts) // 2
     if axes is None:
         x = xp.ranked(x, half)
-    widths: list[Any] = [(0, 0)] * x.ndim
-    for at, axis in enumerate(range(half) if axes is None else xp.known_ints(axes)):
-        widths[axis] = amounts[at], amounts[half + at]
+    axes = range(half) if axes is None else xp.known_ints(axes)
+    widths = {axis: (amounts[at], amounts[half + at]) for at, axis in enumerate(axes)}
     if mode == "reflect" and is_known(amounts) and min(amounts, default=0) >= 0:
-        for axis, (before, after) in enumerate(widths):
-            x = _reflect(x, axis, before, after)
+        for axis, (before, after) in widths.items():
+            x = _reflect(x, normalize_axis_index(axis, x.ndim), before, after)
         return x
     fill: Any = "" if x.dtype == object else 0
     if value is not None and xp.shape_of(np.asarray(value) if is_known(value) else value) != (0,):
@@ -223,10 +189,9 @@ def Pad(
 def _reflect(x: Array, axis: int, before: int, after: int) -> Array:
     extent = x.shape[axis]
     if isinstance(extent, int) and max(before, after) >= extent:
-        widths = [(before, after) if at == axis else (0, 0) for at in range(x.ndim)]
-        return xp.pad(x, widths, mode="reflect")
-    left = [xp.index(x, xp.along(axis, slice(before, 0, -1)))] if before else []
-    right = [xp.index(x, xp.along(axis, slice(-2, -2 - after, -1)))] if after else []
+        return xp.pad(x, {axis: (before, after)}, mode="reflect")
+    left = [xp.sliced(x, axis, before, 0, -1)] if before else []
+    right = [xp.sliced(x, axis, -2, -2 - after, -1)] if after else []
     # The reshape fails if the axis turns out too short to reflect that far.
     shape = [n + (before + after) if at == axis else n for at, n in enumerate(x.shape)]
     return xp.reshape(xp.concatenate([*left, x, *right], axis), shape)

@@ -2,7 +2,8 @@
 
 Inputs come by position and attributes by name, so one parameter serves an attribute that a later
 opset made an input. A function may also ask for `version`, the op's own version, and `outputs`,
-which says of each output whether the model wants it.
+which says of each output whether the model wants it. `**rest` takes any other attributes, and
+must fail on one that it does not know.
 """
 
 import inspect
@@ -32,6 +33,13 @@ class Subgraph:
         return self.run(dict(zip(names, inputs, strict=False)))
 
 
+def names_read(node: onnx.NodeProto) -> set[str]:
+    """Its inputs, and every name that its subgraphs read."""
+    graphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    inner = (names_read(each) for graph in graphs for each in graph.node)
+    return {*node.input, *(port.name for graph in graphs for port in graph.output)}.union(*inner)
+
+
 @dataclass(frozen=True)
 class Definition:
     function: Callable[..., Any]
@@ -46,36 +54,27 @@ class Definition:
         self, attributes: Mapping[str, Any], version: int, outputs: Sequence[bool]
     ) -> Callable[..., list[Any]]:
         """The op as a function from one node's inputs to its outputs."""
-        if unknown := attributes.keys() - self._parameters:
+        if (unknown := attributes.keys() - self._parameters) and "rest" not in self._parameters:
             raise Unsupported(f"attribute {min(unknown)!r} is not covered")
         context = {"version": version, "outputs": outputs}
         keywords = {name: context[name] for name in context.keys() & self._parameters}
 
         def run(*inputs: Any) -> list[Any]:
-            halves = [x.dtype if self.computes and is_half(x) else None for x in inputs]
-            wide = [
-                x if half is None else cast(x, np.float32)
-                for x, half in zip(inputs, halves, strict=True)
-            ]
+            wide = [cast(x, np.float32) if self.computes and is_half(x) else x for x in inputs]
             returned = self.function(*wide, **attributes, **keywords)
             results: list[Any] = [
                 x if x is None or isinstance(x, Symbol) else np.asarray(x)
                 for x in (returned if isinstance(returned, list | tuple) else [returned])
             ]
-            if not halves or halves[0] is None:
+            if not (self.computes and inputs and is_half(inputs[0])):
                 return results
-            return [cast(x, halves[0]) if x.dtype == np.float32 else x for x in results]
+            return [cast(x, inputs[0].dtype) if x.dtype == np.float32 else x for x in results]
 
         return run
 
 
 def is_half(x: Any) -> bool:
     return hasattr(x, "dtype") and x.dtype.name in ("float16", "bfloat16")
-
-
-def is_plain(dtype: np.dtype[Any]) -> bool:
-    """One of NumPy's own numeric dtypes."""
-    return dtype.isbuiltin == 1 and dtype.kind in "biuf"
 
 
 DEFINITIONS: dict[str, Definition] = {}
