@@ -27,6 +27,8 @@ SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 #: Positions in NumPy's table of functions, which are fixed for all of NumPy 2.
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _METH_FASTCALL = 0x80
+#: With no GIL, another thread may free a list's item while native code has only borrowed it.
+FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def _python_function(name: str, returns: Any, *parameters: Any) -> Any:
@@ -58,6 +60,14 @@ def _function_symbol(name: str) -> str:
         address = ctypes.cast(function, ctypes.c_void_p).value
     # Under another name LLVM does not know the function, and so cannot rewrite calls to it.
     return name_address(f"anabranch.{name}", address or 0)
+
+
+if sys.platform == "win32":
+    # LLVM calls these by itself: the first for a large frame, the rest for what the CPU lacks.
+    name_address("__chkstk", ctypes.cast(ctypes.CDLL("ntdll")["__chkstk"], ctypes.c_void_p).value)
+    for _name in ("fmod", "fma", "floor", "ceil", "trunc", "rint"):
+        for _each in (_name, f"{_name}f"):
+            name_address(_each, ctypes.cast(ctypes.CDLL("ucrtbase")[_each], ctypes.c_void_p).value)
 
 
 def call(fn: Fn, name: str, returns: DType | None, *arguments: Any) -> Any:

@@ -60,7 +60,8 @@ class Region(Straight):
             except Ambiguous:
                 lessons = Lessons(exact=True)
                 continue
-            if lessons.size() == known:
+            # With no jump back and nothing written, all that a pass learns is what it reads.
+            if lessons.size() == known or not (region.has_loop or lessons.volatile):
                 return region
 
     def for_real(self) -> Self:

@@ -94,6 +94,8 @@ def _list_item(code: Segment, items: Value, index: Int, exists: Int = True) -> V
         hint = hint_of(items.entry.sample[-1 if index == -1 else 0])
     if hint is None or not hint.kinds or (exists is not True and hint.kind not in _NUMBERS):
         raise Decline("a list whose items are not known")
+    if capi.FREE_THREADED:
+        raise Decline("a list, which with no GIL another thread may be changing")
     address, size = boxing.address_of(code, items), length(code, None, items).value
     if exists is True:
         place = fn.load(address, capi.LIST_ITEMS) + WORD * views.wrap_index(code, index, size)

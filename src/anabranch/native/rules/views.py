@@ -28,6 +28,8 @@ from anabranch.ops import Op
 
 #: A constant bound beyond this stands for "to the end".
 _ENDLESS = 1 << 60
+#: Bounds up to this are taken to lie within the array.
+_NEAR_AN_END = 16
 
 
 def is_none(value: Value) -> bool:
@@ -102,7 +104,12 @@ def slice_bounds(code: Segment, key: Group, extent: Int) -> tuple[Int, Int, Int]
         # The usual case, in which nothing is clamped, keeps equal extents visibly equal.
         first, last = start or 0, stop or 0
         from_end = first < 0, stop is None or last < 0
-        if from_end != (True, False) and (from_end == (False, True) or last >= first):
+        near_an_end = max(abs(first), abs(last)) <= _NEAR_AN_END
+        if (
+            near_an_end
+            and from_end != (True, False)
+            and (from_end[1] > from_end[0] or last >= first)
+        ):
             length = extent + (last - first) if from_end == (False, True) else last - first
             needed = first - last if from_end == (False, True) else max(-first, last)
             code.check(needed == 0 or extent >= needed)
