@@ -86,7 +86,7 @@ def test_the_demo_finds_two_sentences_between_silences(tmp_path):
 
 
 def test_kokoro_on_either_side_of_its_spectrogram(processors):
-    """The phase of a silent frame is all rounding error, so the second half gets the same one."""
+    """Its phases hang on the signs of rounding errors, so the second half is given the judge's."""
     from huggingface_hub import hf_hub_download
 
     proto = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
