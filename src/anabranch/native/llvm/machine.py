@@ -73,13 +73,12 @@ def name_address(name: str, address: int) -> str:
 
 def _optimise(module: Any, machine: Any) -> None:
     # Kernels are vectorised as they are written, so a few scalar passes are all that pays.
+    # NewGVN is left out: on some loops it never ends.
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
-    passes.add_new_gvn_pass()
     passes.add_loop_rotate_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
