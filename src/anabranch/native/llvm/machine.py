@@ -71,17 +71,17 @@ def name_address(name: str, address: int) -> str:
     return name
 
 
+# Kernels are vectorised as they are written, so a few scalar passes are all that pays.
+# NewGVN is left out: on some loops it never ends.
+_TIDY = ("instruction_combine", "simplify_cfg")
+_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "loop_rotate", *_TIDY)
+
+
 def _optimise(module: Any, machine: Any) -> None:
-    # Kernels are vectorised as they are written, so a few scalar passes are all that pays.
-    # NewGVN is left out: on some loops it never ends.
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
     # llvmlite's own close() does not reach the pass manager's destructor.
     llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
@@ -102,7 +102,7 @@ class MachineCode:
     """A loaded module. Its code lasts as long as this object."""
 
     def __init__(self, text: str, exports: list[str]) -> None:
-        key = f"{llvmlite.__version__} {host()}\n{text}"
+        key = f"{llvmlite.__version__} {host()} {_PASSES}\n{text}"
         with _lock:
             while _dropped:
                 _dropped.pop().close()

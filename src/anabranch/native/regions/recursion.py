@@ -186,7 +186,7 @@ class RecursiveRegion(Region):
         self._switch_on_site(self._unwind, unwinders)
         super()._finish()
 
-    def _before_return(self, number: int, words: Val) -> None:
+    def _before_return(self, number: Val, words: Val) -> None:
         fn, context = self.fn, self.code.context
         deep, bottom = fn.new_block(), fn.new_block()
         fn.branch(self._top.value.eq(self._bottom), bottom, deep)

@@ -4,6 +4,7 @@ A label is a basic block, so a region holds whole loops. It ends wherever Python
 """
 
 import contextlib
+import dataclasses
 import functools
 import operator
 from collections.abc import Hashable
@@ -267,27 +268,40 @@ class Region(Straight):
                 return True
         return False
 
-    def _before_return(self, number: int, words: Val) -> None:
+    def _before_return(self, number: Val, words: Val) -> None:
         """The last thing that an exit does, with its words spilt."""
+
+    def _write_exits(self, checkpoint: Checkpoint, indices: list[int]) -> None:
+        fn, first = self.fn, self.exits[indices[0]]
+        fn.block, fn.known = fn.new_block(), {}
+        stubs = {self._stubs[index][0]: structs.LOSING + 1 + index for index in indices}
+        for block in stubs:
+            fn.blocks[block].append(f"br label %{fn.block}")
+        number = fn.effect(f"phi i64 {', '.join(f'[{n}, %{b}]' for b, n in stubs.items())}", I64)
+        words = fn.parameters[1] + WORD * self.inputs.words
+        writer = ExitWriter(fn, self.inputs, first, words)
+        writer.write(checkpoint.slots, self.function.slots)
+        first.cleared = sorted(checkpoint.freed - checkpoint.slots.keys())
+        for index in indices:
+            self.exits[index] = dataclasses.replace(first, why=self.exits[index].why)
+        self.words = max(self.words, writer.used)
+        self._before_return(number, words)
+        fn.store(words, fn.parameters[2])
+        Context(fn, self.code.context).saved = self.code.saved.value
+        fn.line(f"ret {number}")
 
     def _finish(self) -> None:
         fn = self.fn
         fn.blocks["entry"].append(f"br label %{self._first_block}")
         for version in self._versions:
             version.close(fn)
-        stubs = zip(self.exits, self._stubs, strict=True)
-        for number, (exit, (block, checkpoint)) in enumerate(stubs, structs.LOSING + 1):
+        # Exits from one checkpoint share the code that spills it.
+        shared: dict[Checkpoint, list[int]] = {}
+        for index, (_, checkpoint) in enumerate(self._stubs):
+            shared.setdefault(checkpoint, []).append(index)
+        for checkpoint, indices in shared.items():
             breathe()
-            fn.block, fn.known = block, {}
-            words = fn.parameters[1] + WORD * self.inputs.words
-            writer = ExitWriter(fn, self.inputs, exit, words)
-            writer.write(checkpoint.slots, self.function.slots)
-            exit.cleared = sorted(checkpoint.freed - checkpoint.slots.keys())
-            self.words = max(self.words, writer.used)
-            self._before_return(number, words)
-            fn.store(words, fn.parameters[2])
-            Context(fn, self.code.context).saved = self.code.saved.value
-            fn.line(f"ret i64 {number}")
+            self._write_exits(checkpoint, indices)
         lines = sum(map(len, fn.blocks.values()))
         if self.code.has_long_work and not self.has_loop and lines > _MOST_OPTIMISED_LINES:
             # Its time goes into its kernels, and optimising what joins them would take seconds.

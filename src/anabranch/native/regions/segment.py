@@ -46,7 +46,7 @@ _MOST_ITEMS = 2.0**34
 _MOST_NODES = 160
 
 
-@dataclass
+@dataclass(eq=False)
 class Checkpoint:
     position: int
     slots: Slots
