@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+import trio
 
 import anabranch as ab
 from anabranch.frontend.definitions import definition_of
@@ -106,9 +107,11 @@ async def test_a_program_that_was_an_argument_is_not_kept(jit):
         assert await function(program) == 3
         held = [weakref.ref(program), weakref.ref(program.code.functions[0].constants["w"])]
         del program, weights
-        # The first frees the program, and the second the code that had it linked in.
-        gc.collect(), gc.collect()
-        assert [reference() for reference in held] == [None, None]
+        # With no GIL, the worker may still be letting go of the finished run.
+        with trio.fail_after(30):
+            while any(reference() is not None for reference in held):
+                gc.collect()
+                await trio.sleep(0.001)
 
 
 def test_the_syntax_tree_goes_with_its_function(module):
