@@ -72,14 +72,14 @@ class Feedback:
         self._counts: dict[int, int] = {}
         self._seen: dict[int, list[list[Any]]] = {}
 
-    def observe(self, position: int, value: Any) -> None:
+    def observe(self, position: int, value: Any) -> Any:
         count = self._counts[position] = self._counts.get(position, 0) + 1
-        if count > _ALWAYS_SAMPLED and count % _SAMPLED_EVERY:
-            return
-        if position in self.watched:
+        is_due = count <= _ALWAYS_SAMPLED or count % _SAMPLED_EVERY == 0
+        if is_due and position in self.watched:
             self._sample(position, hint_of(value))
             if count >= HOT:
                 self._cool(position)
+        return value
 
     def _sample(self, position: int, hint: Hint) -> None:
         seen = self._seen.setdefault(position, [])

@@ -145,11 +145,17 @@ class Statements:
             self.settle()
 
     def _observe(self, position: int, task: Task, feedback: Feedback) -> None:
-        self.store_pending()
+        observe = f"{self.bind(feedback)}.observe({position}, "
+        if self._pending and self._pending[-1].slot in task.writes:
+            # Within the expression, so that NumPy can still reuse the temporary.
+            self._pending[-1] = self._pending[-1]._replace(
+                text=f"{observe}{self._pending[-1].text})"
+            )
+            return
         is_advance = isinstance(task, Kernel) and task.op == "advance" and len(task.outputs) == 2
         test = f"if {self.load(task.writes[0])}: " if is_advance else ""
         result = self.load(task.writes[-1]) if task.writes else "None"
-        self.line(f"{test}{self.bind(feedback)}.observe({position}, {result})", position)
+        self.line(f"{test}{observe}{result})", position)
 
     def free(self, position: int, task: Free) -> None:
         # Deferred, since an expression that is still pending may read these slots.

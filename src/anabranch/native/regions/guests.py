@@ -125,6 +125,9 @@ def _is_plain_attribute(owner: Value, name: Value) -> bool:
 def is_tame(code: Segment, op: Op, operands: Sequence[Value]) -> bool:
     if OPS.get(op.name) is not op or any(isinstance(each, Cursor) for each in operands):
         return False
+    if op.rule == "is":
+        # Boxing makes new objects.
+        return False
     if op.name in ("getattr", "setattr"):
         return len(operands) == 2 + (op.name == "setattr") and _is_plain_attribute(*operands[:2])
     if op.rule in ("shadows", "cell"):

@@ -46,6 +46,15 @@ def outline(value: Value, exact: bool) -> Hashable:
     return id(value.value)
 
 
+def shared_views(slots: Slots) -> dict[str, str]:
+    """For each slot that holds the very same view as an earlier one, that slot."""
+    first: dict[Value, str] = {}
+    for slot, value in sorted(slots.items()):
+        if isinstance(value, Array) and value.whole is not True:
+            first.setdefault(value, slot)
+    return {slot: first[value] for slot, value in slots.items() if first.get(value, slot) != slot}
+
+
 def rebuild(value: Value, new: Callable[[Leaf], Any]) -> Value:
     """The value with `new(leaf)` for each of its leaves, in a fixed order."""
     match value:
@@ -127,7 +136,10 @@ class Version:
     def open(
         self, fn: Fn, arrivals: list[Arrival], may_vary: Callable[[str, int, bool], bool]
     ) -> None:
+        twins = shared_views(arrivals[0].slots)
         for slot, value in arrivals[0].slots.items():
+            if slot in twins:
+                continue
             others = [leaves(arrival.slots[slot]) for arrival in arrivals[1:]]
             numbers: Iterator[int] = iter(range(1 << 20))
 
@@ -142,13 +154,16 @@ class Version:
                 return self.phis[slot, number][0]
 
             self.slots[slot] = rebuild(value, new)
+        self.slots.update((slot, self.slots[first]) for slot, first in twins.items())
         for arrival in arrivals:
             self.admit(fn, arrival)
 
     def admit(self, fn: Fn, arrival: Arrival) -> list[tuple[str, int]]:
         """Jump here. Gives the leaves that were wrongly assumed not to vary."""
-        wrong = []
+        wrong, twins = [], shared_views(arrival.slots)
         for slot, value in arrival.slots.items():
+            if slot in twins:
+                continue
             pairs = zip(leaves(value), leaves(self.slots[slot]), strict=True)
             for number, ((item, dtype, _), (assumed, _, _)) in enumerate(pairs):
                 if (slot, number) in self.phis:

@@ -14,7 +14,7 @@ from anabranch.gil import breathe
 from anabranch.native.llvm.ir import I64, WORD, Val
 from anabranch.native.notes import Note
 from anabranch.native.regions.exits import ExitWriter
-from anabranch.native.regions.joins import Arrival, Version, choose, outline
+from anabranch.native.regions.joins import Arrival, Version, choose, outline, shared_views
 from anabranch.native.regions.request import Lessons, Request
 from anabranch.native.regions.segment import Checkpoint, Slots
 from anabranch.native.regions.straight import Straight
@@ -127,7 +127,8 @@ class Region(Straight):
 
     def _outline(self, arrival: Arrival) -> Hashable:
         exact = self.lessons.exact
-        return frozenset((slot, outline(value, exact)) for slot, value in arrival.slots.items())
+        types = frozenset((slot, outline(value, exact)) for slot, value in arrival.slots.items())
+        return types, frozenset(shared_views(arrival.slots).items())
 
     def _block(self, position: int) -> None:
         code, tasks = self.code, self.stream.tasks

@@ -85,6 +85,8 @@ class Segment:
         self.exit: Callable[[str], str] = lambda why: ""
         #: While an arm that may not be taken is written: its checks, to be made afterwards.
         self.doubts: list[Val] | None = None
+        #: Integers that are so far from overflowing that a small one can be added unchecked.
+        self.roomy: set[Val] = set()
         self._aliases: dict[Val, Int] = {}
         self._checked: set[Val] = set()
         self._arguments = fn.scratch(ARGUMENT_BYTES)

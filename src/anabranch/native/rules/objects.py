@@ -244,6 +244,8 @@ def _types_of(value: Value) -> set[type]:
 
 @rule("is")
 def _is(code: Segment, op: Op, x: Value, y: Value, /) -> Value:
+    if x is y:
+        return truth(op.variant)
     if isinstance(x, Const) and isinstance(y, Const):
         return truth((x.value is y.value) == op.variant)
     unknown = any(isinstance(each, Boxed) and not each.hint.kind for each in (x, y))

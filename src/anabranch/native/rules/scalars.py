@@ -29,6 +29,7 @@ from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
 _EXACT_IN_A_FLOAT = 1 << 53
+_SMALL = 1 << 20
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.equal, np.not_equal)
 
 
@@ -107,9 +108,7 @@ def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
                 divisor.ne(0) if isinstance(divisor, Val) else divisor != 0, "division by zero"
             )
         if dtype == I64 and ufunc in _OVERFLOWING:
-            _check_overflow(code, ufunc, numbers)
-            if ufunc is np.add and numbers[1].is_constant:
-                return Scalar(result, values[0] + numbers[1].value, weak)
+            return Scalar(result, _exact(code, op, numbers), weak)
         if dtype == I64 and ufunc in _SAFE_WHEN:
             code.check(_SAFE_WHEN[ufunc](*values))
     return Scalar(result, evaluate(code.emit, op, *values), weak)
@@ -145,14 +144,22 @@ def _overflowing(code: Segment, name: str, x: Val, y: Val) -> tuple[Val, Val]:
     )
 
 
-def _check_overflow(code: Segment, ufunc: np.ufunc, numbers: Sequence[Scalar]) -> None:
+def _exact(code: Segment, op: Op, numbers: Sequence[Scalar]) -> Any:
+    """A sum, difference or product of Python integers, checked to fit."""
+    x, y = (as_value(code, number) for number in numbers)
     known, other = sorted(numbers, key=lambda number: not number.is_constant)
-    if ufunc is np.multiply and known.is_constant and 0 < known.value < 1 << 20:
+    is_small = known.is_constant and 0 < known.value < _SMALL
+    if is_small and op.variant is np.multiply:
         # A range test leaves the product free to become shifts and additions.
         limit = (1 << 62) // known.value
-        return code.check((as_value(code, other) + limit).cast(U64) < 2 * limit)
-    _checked(code, _OVERFLOWING[ufunc], *(as_value(code, number) for number in numbers))
-    return None
+        code.check((as_value(code, other) + limit).cast(U64) < 2 * limit)
+        code.roomy.add(product := x * y)
+        return product
+    if not (is_small and other.value in code.roomy):
+        _checked(code, _OVERFLOWING[op.variant], x, y)
+    if op.variant is np.add and numbers[1].is_constant:
+        return x + numbers[1].value
+    return evaluate(code.emit, op, x, y)
 
 
 def _checked(code: Segment, name: str, x: Val, y: Val) -> Val:
