@@ -116,12 +116,15 @@ class Gates:
 
     def step(self, code: int) -> Step | None:
         """The step for a code, unless that is Python's."""
-        from anabranch.native.gate import Gate
-
         position, single = code % self.bypass, code >= 2 * self.bypass
         if not (single or code in self.positions or code in self.shortcuts):
             return None
         if code not in self._gates:
+            from anabranch.native.support import linking
+
+            linking.start_early()
+            from anabranch.native.gate import Gate
+
             self._gates[code] = Gate(self, position, single)
         return self._gates[code].step  # type: ignore[no-any-return]
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 #: Seconds between two looks.
 _TICK = 0.00025
 #: A hand-over takes about 70 microseconds.
-_HAND_OVER_EVERY = 0.001
+_HAND_OVER_EVERY = 0.00125
 #: Another burst may take the GIL that was meant for the loop.
 _HAND_OVER_IN_A_CROWD = 0.0004
 #: Tasks that are quicker than this, in seconds, hold the GIL for most of their time.

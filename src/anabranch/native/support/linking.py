@@ -1,5 +1,6 @@
 """The routines that all regions share. Each part is compiled when it is first needed."""
 
+import contextlib
 import re
 import threading
 from collections.abc import Iterable
@@ -47,6 +48,13 @@ def routine(name: str) -> int:
                 for export, address in code.addresses.items():
                     _addresses[name_address(export, address)] = address
     return _addresses[name]
+
+
+@cache
+def start_early() -> None:
+    """Compile the routines that every region needs, while Python is busy writing the first."""
+    with contextlib.suppress(RuntimeError):  # With no thread to be had, they are compiled on use.
+        threading.Thread(target=routine, args=["ab_enter"], name="anabranch compiler").start()
 
 
 def provide(symbols: Iterable[str]) -> None:
