@@ -9,6 +9,7 @@ import pytest
 import trio
 
 import anabranch as ab
+from benchmarks.programs.assorted import n_queens
 from tests.differential.compare import compiled, difference, outcome
 
 
@@ -67,24 +68,6 @@ def needs_python(n, log):
     return n if n < 2 else needs_python(n - 1, log) + needs_python(n - 2, log)
 
 
-def queens(n):
-    columns, rising, falling = set(), set(), set()
-
-    def place(row):
-        if row == n:
-            return 1
-        total = 0
-        for column in range(n):
-            if column in columns or row - column in rising or row + column in falling:
-                continue
-            columns.add(column), rising.add(row - column), falling.add(row + column)
-            total += place(row + 1)
-            columns.remove(column), rising.remove(row - column), falling.remove(row + column)
-        return total
-
-    return place(0)
-
-
 CALLS = [
     (fibonacci, lambda: [18]),
     (factorial, lambda: [40]),
@@ -96,7 +79,7 @@ CALLS = [
     (fails_at_the_bottom, lambda: [20, 30.0]),
     (fails_at_the_bottom, lambda: [20, 3.0]),
     (needs_python, lambda: [13, [[]]]),
-    (queens, lambda: [6]),
+    (n_queens, lambda: [6]),
 ]
 
 
