@@ -53,6 +53,8 @@ LEAVES = {
     "modulus": _each("97  1000003  2305843009213693951  1180591620717411303449"),
     "+": _each("+  +  -  -"),
     "*": _each("+  +  -  -  *  *  /  //  %"),
+    # Integers stay integers, or their sums would round in a result that has to be exact.
+    "//": _each("+  +  -  -  *  *  //  //  %"),
     "&": _each("&  |  ^"),
     "cmp": _each("<  <=  >  >=  ==  !="),
     "axis": _each("0  1  -1"),
@@ -70,7 +72,7 @@ BRANCHES = {
         ((<n> % 50) ** 2)  <r>.shape[0]  collatz_step(<n>)  int(np.argmax(<v>))  <m>.size
         sum(j * <d> for j in range(<i> % 4))"""),
     "k": _each("""
-        (<k> <+> <k>)  (<k> * <k>)  (<k> <*> <d>)  (<k> <&> <k>)  (<k> // <k>)  (<k> % <k>)
+        (<k> <+> <k>)  (<k> * <k>)  (<k> <//> <d>)  (<k> <&> <k>)  (<k> // <k>)  (<k> % <k>)
         (<k> >> <d>)  (<k> << <d>)  (-<k>)  (~<k>)  abs(<k>)  <integer>(<n> % 100)  <w>[<s>]
         <w>.sum()  <w>.max()  <b>.sum()  <v>.argmin()  np.count_nonzero(<v>)  (<k> + <n>)"""),
     "x": _each("""
