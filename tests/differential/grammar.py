@@ -54,7 +54,7 @@ LEAVES = {
     "+": _each("+  +  -  -"),
     "*": _each("+  +  -  -  *  *  /  //  %"),
     # Integers stay integers, or their sums would round in a result that has to be exact.
-    "//": _each("+  +  -  -  *  *  //  //  %"),
+    "op": _each("+  +  -  -  *  *  //  //  %"),
     "&": _each("&  |  ^"),
     "cmp": _each("<  <=  >  >=  ==  !="),
     "axis": _each("0  1  -1"),
@@ -72,7 +72,7 @@ BRANCHES = {
         ((<n> % 50) ** 2)  <r>.shape[0]  collatz_step(<n>)  int(np.argmax(<v>))  <m>.size
         sum(j * <d> for j in range(<i> % 4))"""),
     "k": _each("""
-        (<k> <+> <k>)  (<k> * <k>)  (<k> <//> <d>)  (<k> <&> <k>)  (<k> // <k>)  (<k> % <k>)
+        (<k> <+> <k>)  (<k> * <k>)  (<k> <op> <d>)  (<k> <&> <k>)  (<k> // <k>)  (<k> % <k>)
         (<k> >> <d>)  (<k> << <d>)  (-<k>)  (~<k>)  abs(<k>)  <integer>(<n> % 100)  <w>[<s>]
         <w>.sum()  <w>.max()  <b>.sum()  <v>.argmin()  np.count_nonzero(<v>)  (<k> + <n>)"""),
     "x": _each("""
