@@ -64,14 +64,28 @@ class Variant:
 
     def __init__(self, gate: "Gate", region: Region, native: bool) -> None:
         self._gate = gate
-        inputs = region.inputs
         self._exits = region.exits if native else []
         self.stops_for_python = any(exit.why == "decline" for exit in region.exits)
         self._function = region.function
         self._numbers = region.function.slots
         self._variables = region.survey.variables
-        names: dict[str, Any] = inputs.objects | {"__name__": __name__}
+        names: dict[str, Any] = region.inputs.objects | {"__name__": __name__}
         self._names = names
+        self._write_entries(region, native)
+        self.step: Callable[[list[Any], Any], int] = names["step"]
+        self.attempt: Callable[[list[Any], Any], int | None] = names["attempt"]
+        exits: list[Callable[..., int]] = [
+            lambda s, r, run: gate.step(s, run, self if r else None),
+            lambda s, r, run: gate.give_up(),
+            *([self._first_exit] * len(self._exits) or [lambda s, r, run: gate.python]),
+        ]
+        self._lay_out_plan(region, native)
+        names.update(exits=exits, settings=_error_settings, quiet=_quiet, ndarray=np.ndarray)
+        names.update(frames=self._frames, blank=region.function.blank)
+
+    def _write_entries(self, region: Region, native: bool) -> None:
+        """The Python that checks the guards on objects, and fetches the other inputs."""
+        inputs = region.inputs
         extras = "".join(f"e{number}, " for number in range(len(inputs.extras)))
         stale = [
             f"{path} is not e{n}" for n, path in enumerate(inputs.extras) if path in inputs.hoisted
@@ -100,13 +114,10 @@ class Variant:
             ),
         )
         self._fits_source = _SOURCE.format(name="fits", missed="False", **fits)
-        self.step: Callable[[list[Any], Any], int] = names["step"]
-        self.attempt: Callable[[list[Any], Any], int | None] = names["attempt"]
-        exits: list[Callable[..., int]] = [
-            lambda s, r, run: gate.step(s, run, self if r else None),
-            lambda s, r, run: gate.give_up(),
-            *([self._first_exit] * len(self._exits) or [lambda s, r, run: gate.python]),
-        ]
+
+    def _lay_out_plan(self, region: Region, native: bool) -> None:
+        """Compile the code, and put in memory what `ab_enter` has to know of it."""
+        inputs, names, gate = region.inputs, self._names, self._gate
         provide(region.module.declarations if native else ())
         self._code = MachineCode(region.module.text(), ["region"]) if native else None
         tables = [[0], [0], *([exit.table for exit in self._exits] or [[0]])]
@@ -127,9 +138,7 @@ class Variant:
         if self._code:
             plan["body"] = self._code.addresses["region"]
             plan["crossing"] = 0 if gate.single or policy.EAGER else gate.crossing_cost(region)
-        names.update(enter=self._builtin(plan, inputs.rows), exits=exits)
-        names.update(settings=_error_settings, quiet=_quiet, ndarray=np.ndarray)
-        names.update(frames=self._frames, blank=region.function.blank)
+        names["enter"] = self._builtin(plan, inputs.rows)
 
     @staticmethod
     def _builtin(plan: dict[str, int], rows: list[int]) -> Any:
