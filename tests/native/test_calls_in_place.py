@@ -295,3 +295,16 @@ def test_what_the_items_own_comparisons_change_is_seen():
 
     with compiled(drain, "eager") as ours:
         assert run(ours) == run(drain)
+
+
+def test_a_list_of_both_kinds_of_float_promotes_each_as_numpy_does():
+    def scale(factors, x):
+        sizes = []
+        for i in range(60):
+            sizes.append((x * factors[i % 2][0]).dtype.itemsize)
+        return sizes
+
+    def arguments():
+        return [[0.5], [np.float64(0.5)]], np.ones(3, np.float32)
+
+    check(scale, arguments)

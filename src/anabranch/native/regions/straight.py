@@ -30,6 +30,7 @@ from anabranch.native.regions.values import (
     settled,
 )
 from anabranch.native.rules import apply_rule, objects, scalars
+from anabranch.native.rules.dtypes import Ambiguous
 from anabranch.native.support.memory import YIELD
 from anabranch.ops import OPS, Op
 from anabranch.program.flow import cleared_by
@@ -178,7 +179,12 @@ class Straight:
             return draws.draw(self.code, operands[0], operands[1:]), 300
         if op.rule == "list" and not self.survey.is_read_at_once(self.code.position):
             raise Decline("a list that Python may keep")
-        result, cost = apply_rule(self.code, op, operands, task.keywords)
+        try:
+            result, cost = apply_rule(self.code, op, operands, task.keywords)
+        except Ambiguous:
+            if not self.lessons.exact:
+                raise
+            raise Decline("a number that may be Python's or NumPy's") from None
         if any(isinstance(each, Entry | Items) for each in operands):
             self._suggest(self.code.position, result)
         return result, cost
