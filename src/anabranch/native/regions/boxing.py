@@ -11,6 +11,7 @@ from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     DTYPES,
     NONE,
+    NUMBER_TYPES,
     PYTHON_DTYPES,
     Array,
     Boxed,
@@ -115,7 +116,7 @@ def unbox_borrowed(code: Segment, thing: Val, hint: Hint) -> Value:
     """An object that a container holds. Taking it may let go of others, so it is held first."""
     if hint.dtype is not None and hint.shape is None:
         raise Decline("an item that is large or strided")
-    if hint.kinds and all(kind in PYTHON_DTYPES or kind in DTYPES for kind in hint.kinds):
+    if hint.kinds and hint.kinds <= NUMBER_TYPES:
         return _unbox_number(code, thing, hint)
     return _unbox(code, thing, hint, _adopt(code, thing))
 
@@ -137,7 +138,7 @@ def _has_type(code: Segment, thing: Val, kind: type) -> Any:
 
 def _unbox(code: Segment, thing: Val, hint: Hint, record: Int | None) -> Value:
     fn, kind = code.fn, hint.kind
-    if hint.kinds and all(each in PYTHON_DTYPES or each in DTYPES for each in hint.kinds):
+    if hint.kinds and hint.kinds <= NUMBER_TYPES:
         return _unbox_number(code, thing, hint)
     if kind:
         code.check(_has_type(code, thing, kind))

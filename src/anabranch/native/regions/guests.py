@@ -15,7 +15,7 @@ import numpy as np
 from anabranch.native.feedback import Hint
 from anabranch.native.llvm.ir import I64
 from anabranch.native.regions import boxing
-from anabranch.native.regions.inputs import ANYTHING, DICT_ITEMS, is_random
+from anabranch.native.regions.inputs import ANYTHING, DICT_ITEMS, is_field, is_random
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     Array,
@@ -116,9 +116,8 @@ def _is_plain_attribute(owner: Value, name: Value) -> bool:
         (vars(base)[name.value] for base in kind.__mro__ if name.value in vars(base)), None
     )
     hooks = kind.__getattribute__, kind.__setattr__
-    is_field = type(found).__name__ in ("member_descriptor", "_tuplegetter")
     return all(isinstance(hook, types.WrapperDescriptorType) for hook in hooks) and (
-        is_field or kind is types.CellType or not hasattr(type(found), "__get__")
+        is_field(found) or kind is types.CellType or not hasattr(type(found), "__get__")
     )
 
 

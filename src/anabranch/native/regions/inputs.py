@@ -16,6 +16,7 @@ from anabranch.native.llvm.ir import WORD, Fn, Val
 from anabranch.native.regions.values import (
     DTYPES,
     FIELDS,
+    NUMBER_TYPES,
     PYTHON_DTYPES,
     Array,
     Const,
@@ -66,9 +67,14 @@ def is_random(kind: type | None) -> bool:
     return kind is not None and (kind.__module__, kind.__name__) in _GENERATORS
 
 
+def is_field(descriptor: object) -> bool:
+    """Whether a class's attribute only reads a slot, or an item of a named tuple."""
+    return type(descriptor).__name__ in ("member_descriptor", "_tuplegetter")
+
+
 def holds_numbers(items: Any) -> bool:
     """A guess, from the first item."""
-    return any(type(item) in PYTHON_DTYPES or type(item) in DTYPES for item in items[:1])
+    return any(type(item) in NUMBER_TYPES for item in items[:1])
 
 
 def _order(array: Any) -> tuple[int, ...]:
@@ -172,11 +178,10 @@ class Inputs:
             raise Decline("an attribute that only Python can read")
         found = inspect.getattr_static(thing, name, UNBOUND)
         plain_lookup = isinstance(type(thing).__getattribute__, types.WrapperDescriptorType)
-        is_field = type(found).__name__ in ("member_descriptor", "_tuplegetter")
         is_data = found is not UNBOUND and not hasattr(type(found), "__get__")
         if is_random(type(thing)) and inspect.isroutine(found):
             return self.entry(f"getattr({path}, {self.bind(name)})", getattr(thing, name))
-        if not (plain_lookup and (is_field or is_data or type(thing) is types.CellType)):
+        if not (plain_lookup and (is_field(found) or is_data or type(thing) is types.CellType)):
             raise Decline("a method, a property or a missing attribute")
         on_class = inspect.getattr_static(type(thing), name, None)
         if is_data and (hasattr(type(thing), "__getattr__") or hasattr(type(on_class), "__get__")):
@@ -313,4 +318,4 @@ class Inputs:
 def _names_a_dtype(thing: Any) -> bool:
     if isinstance(thing, np.dtype):
         return thing is DTYPES.get(thing.type)
-    return type(thing) is type and (thing in DTYPES or thing in PYTHON_DTYPES)
+    return type(thing) is type and thing in NUMBER_TYPES

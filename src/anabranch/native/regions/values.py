@@ -16,6 +16,7 @@ DTYPES = {
     for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 }
 PYTHON_DTYPES = {bool: BOOL, int: I64, float: F64}
+NUMBER_TYPES = frozenset[type]({*PYTHON_DTYPES, *DTYPES})
 PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 #: Types that are made from a few attributes, and so can be taken apart.
 FIELDS: dict[type, tuple[str, ...]] = {

@@ -59,12 +59,16 @@ def getitem(code: Segment, op: Op, container: Value, key: Value, /) -> Value:
         return objects.item_of(code, container, key)
     array, keys = code.force(container), _keys(code, key)
     if _is_fancy(keys):
-        window, offsets = _select(code, array, keys)
-        return Gather(array.dtype, window.shape, _unused, [window, offsets], 30, source=array)
+        return _gather(code, array, keys)
     view = views.basic_index(code, array, keys)
     if _is_item(array, keys):
         return Scalar(array.dtype, code.fn.load(view.data, 0, array.dtype))
     return view
+
+
+def _gather(code: Segment, array: Array, keys: Sequence[Value], any_layout: bool = False) -> Gather:
+    window, offsets = _select(code, array, keys, any_layout)
+    return Gather(array.dtype, window.shape, _unused, [window, offsets], 30, source=array)
 
 
 def _unused(*operands: Any) -> None:
@@ -84,8 +88,7 @@ def _take(code: Segment, op: Op, a: Value, /, indices: Value, axis: Value = NONE
     array = code.force(a)
     keys = [*[_WHOLE] * at, numeric(code, settled(indices))]
     if _is_fancy(keys):
-        window, offsets = _select(code, array, keys, any_layout=True)
-        return Gather(array.dtype, window.shape, _unused, [window, offsets], 30, source=array)
+        return _gather(code, array, keys, any_layout=True)
     taken = getitem(code, op, array, Group(tuple, tuple(keys)))
     return code.copy(taken) if isinstance(taken, Array) else taken
 

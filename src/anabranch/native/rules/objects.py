@@ -12,10 +12,9 @@ from anabranch.native.regions.exits import scalar_words
 from anabranch.native.regions.inputs import holds_numbers
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
-    DTYPES,
     FIELDS,
     NONE,
-    PYTHON_DTYPES,
+    NUMBER_TYPES,
     PYTHON_TYPES,
     Array,
     Boxed,
@@ -92,7 +91,7 @@ def _list_item(code: Segment, items: Value, index: Int, exists: Int = True) -> V
     fn, hint = code.fn, code.hint
     if isinstance(items, Items) and holds_numbers(items.entry.sample) and not (hint and hint.kinds):
         hint = hint_of(items.entry.sample[-1 if index == -1 else 0])
-    if hint is None or not hint.kinds or (exists is not True and hint.kind not in _NUMBERS):
+    if hint is None or not hint.kinds or (exists is not True and hint.kind not in NUMBER_TYPES):
         raise Decline("a list whose items are not known")
     if capi.FREE_THREADED:
         raise Decline("a list, which with no GIL another thread may be changing")
@@ -105,9 +104,6 @@ def _list_item(code: Segment, items: Value, index: Int, exists: Int = True) -> V
     with fn.when(exists):
         item.value = fn.load(fn.load(address, capi.LIST_ITEMS), WORD * index)
     return boxing.unbox_borrowed(code, item.value, hint)
-
-
-_NUMBERS = {*PYTHON_DTYPES, *DTYPES}
 
 
 def _put(code: Segment, container: Value, index: Int | None, value: Value) -> Value:
