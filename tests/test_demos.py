@@ -17,7 +17,7 @@ SHOWS = {
     "growing_shapes": "1,999 trips",
     "recursion": "0.666666666667",
     "parallel_streams": "Kernels",
-    "label_program": "for stream 1",
+    "label_program": "test:  5 trips",
     "early_release": "peak 16 MB",
     "deadline": "cancelled after",
     "await_and_yield": "event loop",
