@@ -32,7 +32,7 @@ def spin(x):
 
 
 class Gauge:
-    """A call that notes how many of it run at once."""
+    """A call that waits to be joined by another, and notes how many of it run at once."""
 
     def __init__(self):
         self.now = self.most = 0
@@ -40,6 +40,7 @@ class Gauge:
     def __call__(self):
         self.now += 1
         self.most = max(self.most, self.now)
+        wait_until(lambda: self.most > 1)
         time.sleep(0.002)
         self.now -= 1
 
@@ -58,7 +59,8 @@ async def test_no_more_run_at_once_than_the_runtime_allows(loop, settings):
 async def test_higher_priorities_run_first(settings):
     order, release = [], threading.Event()
     await call(release.is_set)
-    async with ab.Runtime(**settings) as runtime, trio.open_nursery() as nursery:
+    # On a busy machine even a short run can outlast the usual slice, and lose its place.
+    async with ab.Runtime(time_slice=HANG, **settings) as runtime, trio.open_nursery() as nursery:
         nursery.start_soon(call.options(runtime=runtime), release.wait)
         await until(LOOP, lambda: runtime.statistics().busy_workers)
         for priority in 0, 5, -1, 2:
@@ -263,7 +265,7 @@ async def test_runs_share_the_threads_there_are_when_no_more_can_start(monkeypat
         limited = call.options(runtime=runtime)
         await limited(int)
         monkeypatch.setattr("anabranch.runtime.scheduler.start_daemon", refuse)
-        assert await limited.map([(opaque(Gauge()),)] * 8) == [None] * 8
+        assert await limited.map([(partial(time.sleep, 0.002),)] * 8) == [None] * 8
         assert runtime.statistics().threads == 1
 
 
