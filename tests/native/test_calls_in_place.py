@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.differential.compare import Tolerance, compiled
+from tests.differential.compare import Tolerance, compiled, load
 from tests.native.support import check, regions
 
 TRIPS = 90
@@ -263,15 +263,53 @@ def test_a_global_written_through_its_module_is_seen():
     check(climb, lambda: (sys.modules[__name__],))
 
 
-def test_an_attribute_written_through_vars_is_seen():
-    def climb(state):
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        ("fields['level'] = i", "state.level"),
+        ("fields[name] = i", "state.level"),
+        ("fields.update(level=i)", "state.level"),
+        ("state.level = i", "fields['level']"),
+    ],
+)
+def test_an_attribute_and_its_item_in_vars_are_one(write, read):
+    source = f"""def climb(state, name):
         fields, total = vars(state), 0
-        for i in range(TRIPS):
-            fields["level"] = i
-            total += state.level
-        return total
+        for i in range({TRIPS}):
+            {write}
+            total += {read}
+        return total"""
+    check(load(source)["climb"], lambda: (SimpleNamespace(level=0), "level"))
 
-    check(climb, lambda: (SimpleNamespace(level=0),))
+
+@pytest.mark.parametrize(
+    "use", ["seen.add(pair)", "pair in seen", "set(row)", "seen.update(row)", "row == other"]
+)
+def test_what_the_items_own_hashes_and_equality_change_is_seen(use):
+    class Counted:
+        def __init__(self, tally):
+            self.tally = tally
+
+        def __hash__(self):
+            self.tally.uses += 1
+            return 0
+
+        def __eq__(self, other):
+            return hash(self) == 0
+
+    source = f"""def total(tally, pair, row, other):
+        seen, total = set(), 0
+        for i in range({TRIPS}):
+            {use}
+            total += tally.uses
+        return total"""
+
+    def run(function):
+        tally = SimpleNamespace(uses=0)
+        return function(tally, (Counted(tally),) * 20, [Counted(tally)], [Counted(tally)])
+
+    with compiled(total := load(source)["total"], "eager") as ours:
+        assert run(ours) == run(total)
 
 
 def test_what_the_items_own_comparisons_change_is_seen():

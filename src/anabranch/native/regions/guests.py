@@ -53,6 +53,15 @@ _CONSUMERS = {"tuple", "list", "set", "sum", "min", "max", "any", "all", "sorted
 #: These compare a container's items, whose methods may be the user's after all.
 _COMPARING = {"call", "sorted", "min", "max", "sum", "contains"}
 _COMPARING |= {".sort", ".index", ".count", ".remove"}
+#: These hash or search for their second operand, and look into no other.
+_KEYED = {"getitem", "setitem", "delitem", "contains", ".get", ".pop", ".setdefault", ".add"}
+_KEYED |= {".discard", ".remove"}
+#: These call no method of any item.
+_SHALLOW = _STORING | {"advance", "loop_iter", "len", "bool", "not", "list", "tuple", "getattr"}
+_SHALLOW |= {"add", "iadd", "mul", ".extend", ".popleft", ".keys", ".values", ".items", ".copy"}
+_SHALLOW |= {".reverse", ".clear", ".join"}
+#: Containers that may hold the user's objects.
+_HOLDERS = (CONTAINERS | _ITERATORS | {*map(type, _VIEWS)}) - {str, bytes, range}
 
 
 def kind_of(value: Value) -> type | None:
@@ -148,16 +157,26 @@ def _may_change(op: Op, operands: Sequence[Value]) -> Iterator[str]:
     kinds = [kind_of(each) for each in operands]
     if op.name == "setattr":
         yield static(operands[1])
-    writes = op.effect is Effect.WRITES or op.name == "setattr"
-    if writes and kinds[0] in (*_MAPPINGS, types.ModuleType):
-        # A module's attributes are globals, and a dict may be an object's `__dict__`.
+    elif op.effect is Effect.WRITES and kinds[0] in _MAPPINGS:
+        # The dict may be an object's `__dict__`.
         yield DICT_ITEMS
-        yield from (
-            key.value for key in operands[1:2] if isinstance(key, Const) and kinds[1] is str
-        )
-    compares = op.name in _COMPARING and (list in kinds or deque in kinds)
-    if compares or (op.name == "getitem" and kinds[0] is defaultdict):
+        if op.name not in _KEYED or len(operands) < 2:
+            yield ANYTHING
+        elif kinds[1] is str:
+            yield static(operands[1]) if isinstance(operands[1], Const) else ANYTHING
+    if _may_run_users_code(op, operands):
         yield ANYTHING
+
+
+def _may_run_users_code(op: Op, operands: Sequence[Value]) -> bool:
+    """Through an item's `__hash__`, `__eq__` or the like, or a default's factory."""
+    kinds = [kind_of(each) for each in operands]
+    if op.name in _COMPARING and (list in kinds or deque in kinds):
+        return True
+    if op.name == "getitem" and kinds[0] is defaultdict:
+        return True
+    opened = operands[1:2] if op.name in _KEYED else () if op.name in _SHALLOW else operands
+    return any(kind_of(part) in _HOLDERS for operand in opened for part in parts(operand))
 
 
 def call_in_place(

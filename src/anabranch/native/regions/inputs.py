@@ -153,9 +153,12 @@ class Inputs:
         plan = Plan(self.fn, Context(self.fn, self.fn.parameters[0]).plan)
         return self.fn.load(plan.constants, WORD * number)
 
-    def hoist(self, path: str, sample: Any, changed_by: str = DICT_ITEMS) -> Entry:
-        if changed_by in self.volatile or ANYTHING in self.volatile:
+    def check_steady(self, *changed_by: str) -> None:
+        if not self.volatile.isdisjoint((ANYTHING, *changed_by)):
             raise Decline("a value that the loop may change")
+
+    def hoist(self, path: str, sample: Any, *changed_by: str) -> Entry:
+        self.check_steady(*changed_by)
         self.hoisted.add(path)
         for earlier in self._entries if type(sample) is types.FunctionType else ():
             if earlier.sample is sample and earlier.path != path:

@@ -9,7 +9,7 @@ from anabranch.native.llvm import capi
 from anabranch.native.llvm.ir import I64, WORD, Int, ceil_div, equal, negate
 from anabranch.native.regions import boxing, guests
 from anabranch.native.regions.exits import scalar_words
-from anabranch.native.regions.inputs import holds_numbers
+from anabranch.native.regions.inputs import DICT_ITEMS, holds_numbers
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     FIELDS,
@@ -78,7 +78,7 @@ def item_of(code: Segment, container: Value, key: Value) -> Value:
         name = static(key)
         if type(name) in (str, int) and name in container.sample:
             path = f"{container.path}[{code.inputs.bind(name)}]"
-            return code.inputs.hoist(path, container.sample[name])
+            return code.inputs.hoist(path, container.sample[name], DICT_ITEMS, name)
     raise Decline(f"an item of a {describe(container)}")
 
 
@@ -255,8 +255,9 @@ def _is(code: Segment, op: Op, x: Value, y: Value, /) -> Value:
 
 @rule("shadows")
 def _shadows(code: Segment, op: Op, owner: Value, name: Value, /) -> Value:
-    if not isinstance(owner, Entry) or static(name) in code.inputs.volatile:
+    if not isinstance(owner, Entry):
         raise Decline("an attribute that only Python can look for")
+    code.inputs.check_steady(static(name))
     answer = op.kernel(owner.sample, static(name))
     code.inputs.guard(f"({code.inputs.bind(static(name))} in {owner.path}.__dict__) is {answer}")
     return truth(answer)
@@ -291,7 +292,7 @@ def _check_bound(code: Segment, op: Op, value: Value, name: Value, /) -> Value:
 def _global(code: Segment, op: Op, namespace: Value, name: Value, /) -> Value:
     names, key, bind = static(namespace), static(name), code.inputs.bind
     code.check(type(names) is dict and key in names, "a global that is not defined")
-    return code.inputs.hoist(f"{bind(names)}[{bind(key)}]", names[key])
+    return code.inputs.hoist(f"{bind(names)}[{bind(key)}]", names[key], DICT_ITEMS, key)
 
 
 @rule("getattr")
