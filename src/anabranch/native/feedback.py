@@ -81,6 +81,9 @@ class Feedback:
                 self._cool(position)
         return value
 
+    def has_run(self, position: int) -> bool:
+        return position in self._counts
+
     def _sample(self, position: int, hint: Hint) -> None:
         seen = self._seen.setdefault(position, [])
         for entry in seen:

@@ -11,7 +11,7 @@ from anabranch.native import gates as policy
 from anabranch.native.notes import Note
 from anabranch.native.regions.exits import Exit
 from anabranch.native.regions.inputs import Extents
-from anabranch.native.regions.recursion import RecursiveRegion
+from anabranch.native.regions.recursion import Overgrown, RecursiveRegion
 from anabranch.native.regions.region import Region
 from anabranch.native.regions.request import Request
 from anabranch.native.regions.values import DTYPES
@@ -32,11 +32,12 @@ class Gate:
         self.gates = gates
         self.position = position
         self.single = single
-        self.code = position + 2 * gates.bypass * single
         self.python = position + gates.bypass
+        self._alone = position + 2 * gates.bypass
+        self.code = self._alone if single else position
         self.required = gates.survey.rounds(position)
         self._variants: list[Variant] = []
-        self._extents = Extents()
+        self._extents = Extents(gates.unsteady)
         self._visits = 0
         self._skips = 0
 
@@ -53,6 +54,8 @@ class Gate:
         self._visits += 1
         if self._skips and self._visits % _PATIENCE:
             return self.python
+        if not (self.single or policy.EAGER or self.gates.budget.allows()):
+            return self._alone if self.required else self.python
         with compiling(), self.gates.lock:
             made = self._specialise(slots) if self._variants is seen else None
         if made is None:
@@ -90,13 +93,13 @@ class Gate:
             self.single,
             gates.probe,
         )
-        recurses = gates.survey.calls_itself and not (self.single or gates.probe)
-        region = (RecursiveRegion if recurses else Region).rehearse(request)
+        region = self._rehearse(request)
         gates.notes.update((at, note) for at, note in region.notes.items() if not note.native)
         stuck = not any(note.native for note in region.notes.values()) and not region.has_loop
         if not stuck and self._pays(region):
             region, self._skips = region.for_real(), 0
             gates.notes.update(region.notes)
+            gates.budget.charge(0 if self.single else region.size)
             variant = Variant(self, region, native=True)
         elif self._passes_for_now(region, slots):
             return None
@@ -104,6 +107,20 @@ class Gate:
             variant = Variant(self, region, native=False)
         self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
         return variant
+
+    def _rehearse(self, request: Request) -> Region:
+        survey = self.gates.survey
+        if survey.calls_itself and not (self.single or request.probe):
+            try:
+                region = RecursiveRegion.rehearse(request)
+            except Overgrown:
+                survey.calls_itself = False
+            else:
+                # Leaving at depth is dear, since Python has to take over each waiting frame.
+                stops = (exit.position for exit in region.exits if exit.why == "decline")
+                if not any(map(request.feedback.has_run, stops)):
+                    return region
+        return Region.rehearse(request)
 
     def _passes_for_now(self, region: Region, slots: list[Any]) -> bool:
         """Python runs this time. Says whether that is all, or holds for all such types."""
@@ -147,9 +164,7 @@ class Gate:
     def give_up(self) -> int:
         """Crossing has cost more than it saved."""
         if self.required:
-            self.gates.steps[self.code] = lambda slots, cursor: (
-                self.position + 2 * self.gates.bypass
-            )
+            self.gates.steps[self.code] = lambda slots, cursor: self._alone
         else:
             self.gates.close(self.position)
         return self.code

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from anabranch.native.budget import Budget
 from anabranch.native.feedback import Feedback
 from anabranch.native.notes import Note
 from anabranch.native.survey import Survey
@@ -38,6 +39,9 @@ class Gates:
     ) -> None:
         self.stream = stream
         self.survey = Survey(stream)
+        self.budget = Budget(len(stream.tasks))
+        #: The extents that any gate has seen change, which spares the others finding out.
+        self.unsteady: set[tuple[str, int, int]] = set()
         self.steps = steps
         self.probe = probe
         self.bypass = len(stream.tasks) + 1

@@ -47,14 +47,15 @@ DICT_ITEMS, ANYTHING = "[]", "*"
 class Extents:
     """An extent is a guarded constant until it is first seen to change."""
 
-    def __init__(self) -> None:
-        self._seen: dict[tuple[str, int, int], int | None] = {}
+    def __init__(self, unsteady: set[tuple[str, int, int]]) -> None:
+        self._seen: dict[tuple[str, int, int], int] = {}
+        self._unsteady = unsteady
 
     def is_steady(self, path: str, shape: tuple[int, ...], axis: int) -> bool:
         key, extent = (path, len(shape), axis), shape[axis]
         if self._seen.setdefault(key, extent) != extent:
-            self._seen[key] = None
-        return extent == 1 or (self._seen[key] is not None and extent <= _LARGEST_CONSTANT_EXTENT)
+            self._unsteady.add(key)
+        return extent == 1 or (key not in self._unsteady and extent <= _LARGEST_CONSTANT_EXTENT)
 
 
 def iterator_state(iterator: Any) -> tuple[Any, int]:

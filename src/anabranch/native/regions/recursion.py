@@ -20,12 +20,17 @@ from anabranch.program.tasks import Call, Return, Task
 #: A frame's first word is the number of its site.
 _FRAME_WORDS, _MOST_FRAMES = 48, 160
 _MOST_VERSIONS = 3
+_SPARE_TASKS = 200
 #: In nanoseconds: what Python spends on a call and its return, and on taking over a frame.
 _CALL_COST = 600
 _UNWINDING_COST = 3000
 #: Where calls and returns meet. Neither is the position of a task.
 _CALLED, _RETURNED = -1, -2
 _RESULT = "result"
+
+
+class Overgrown(Exception):
+    """So many mixes of types reach the calls and returns that Python had better make them."""
 
 
 @dataclass(eq=False)
@@ -60,6 +65,11 @@ class RecursiveRegion(Region):
         self._sites: list[_Site] = []
         self._starts: list[Version] = []
         self._dispatches: list[_Dispatch] = []
+
+    def _is_full(self) -> bool:
+        if self.size > _SPARE_TASKS + 2 * len(self.stream.tasks):
+            raise Overgrown
+        return super()._is_full()
 
     def _is_elsewhere(self, backward: bool) -> bool:
         return False

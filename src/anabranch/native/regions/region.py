@@ -45,7 +45,8 @@ class Region(Straight):
         self._families: dict[int, list[Version]] = {}
         self._waiting: dict[tuple[int, int], list[Arrival]] = {}
         self._versions: list[Version] = []
-        self._room = _MOST_TASKS
+        #: The tasks written so far, each as often as it was.
+        self.size = 0
         around = self.flow.loops_around(request.entry)
         self._is_mid_trip = bool(around) and around[-1] != request.entry
 
@@ -139,8 +140,8 @@ class Region(Straight):
             breathe()
             task = tasks[position] if position < len(tasks) else None
             code.position, code.ending, code.acted = position, (), False
-            self._room -= 1
-            if self._room < 0 or (self.request.single and position != self.request.entry):
+            self.size += 1
+            if self._is_full() or (self.request.single and position != self.request.entry):
                 return self._leave("leave")
             if position in self.survey.cuts and position != self.request.entry:
                 return self._leave("leave")
@@ -157,6 +158,9 @@ class Region(Straight):
             except Decline as reason:
                 self.notes[position] = Note(False, str(reason))
                 return self._leave("decline")
+
+    def _is_full(self) -> bool:
+        return self.size > _MOST_TASKS
 
     def _other_task(self, task: Task | None) -> None:
         self._leave("leave")
