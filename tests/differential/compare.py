@@ -108,6 +108,10 @@ def _form(array):
 
 
 def _element_difference(got, want, tolerance, where):
+    if want.dtype.kind == "c":
+        parts = [(got.real, want.real, "real"), (got.imag, want.imag, "imag")]
+        found = (_element_difference(x, y, tolerance, f"{where}.{name}") for x, y, name in parts)
+        return next(filter(None, found), None)
     with quietly():
         same = (got == want) | ((got != got) & (want != want))
         if want.dtype.kind == "f":

@@ -10,6 +10,12 @@ def extremes(dtype):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return np.array([False, True])
+    if dtype.kind == "c":
+        largest = float(np.finfo(dtype).max)
+        odd = [(0.0, 0.0), (-0.0, 0.0), (0.0, -0.0), (1, 0), (0, -1), (largest, largest), (2, 0)]
+        odd += [(np.inf, 1), (-0.0, -np.inf), (np.nan, 0), (1, np.nan), (1e-30, -3e-31), (-2, 3e7)]
+        plain = [(0.1, 0.7), (-2.3, 0.3), (0.9, -1.7), (-0.6, -0.2), (3.3, 3.3), (85, 1)]
+        return np.array([complex(*parts) for parts in odd + plain], dtype)
     if dtype.kind == "f":
         limits = np.finfo(dtype)
         sizes = [0.0, limits.smallest_subnormal, 0.1, 0.5, 1.0, 2.5, 3.0, 90.0, limits.max, np.inf]
@@ -47,6 +53,8 @@ def array(seed, shape, dtype, layout="c", extreme=0.0):
     rng, kind = np.random.default_rng(seed), np.dtype(dtype).kind
     if kind == "f":
         values = rng.standard_normal(shape)
+    elif kind == "c":
+        values = rng.standard_normal(shape) + 1j * rng.standard_normal(shape)
     else:
         values = rng.integers(-9 if kind == "i" else 0, 2 if kind == "b" else 10, shape)
     odd = rng.choice(extremes(dtype), shape)

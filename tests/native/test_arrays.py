@@ -23,6 +23,8 @@ def operands():
             "f": array(3, (4, size), "float64", "fortran"),
             "k": array(4, size, "int32"),
             "frozen": array(5, size, "float64", "readonly"),
+            "z": array(6, size, "complex128"),
+            "w": array(7, (4, size), "complex64"),
             "at": np.array([2, 0, -1, 2]),
             "mask": np.arange(size) % 3 == n,
             "n": n,
@@ -58,12 +60,26 @@ TABLE = {
         """np.add.at(v, at + 9 * n, x); v  np.einsum("ij,i->j", m, v)  np.einsum("ij,j->k", m, v)
         np.searchsorted(m, x)  np.add.at(k, at, t); k""",
     ),
-    "complex": (
-        """complex(x, n)  complex(x, n) * (x + 2j) - 1j  abs(complex(x, n) ** 2 + x)  -complex(0, x)
+    "complex part conjugate angle": (
+        """z.real  z.imag  np.real(w[:, ::2])  w.T.imag  v.real  v.imag  x.real  n.imag  z[n].imag
+        z.conj()  w.T.conjugate()  v.conj()  z[n].conj()  complex(x, n).conjugate()  np.angle(w)
+        np.angle(z[n])  np.angle(v)  np.angle(z, deg=True)  z.imag[n:] = x; z.copy()  complex(z[n])
+        a = v * 1j; a.real += x; a  a = w * 2; b = a.imag; b[n] = 0; a, b  np.complex64(x)  z[at]
+        z[mask] = 1j; z.copy()  z[at] = z[:4] * x; z.copy()  w[:, n] = z[:4]; w.copy()  z[::-1] + v
+        np.where(mask, z, 0)  z.astype(np.complex64)  z.astype(bool)  z.astype(float)  bool(z[n])
+        np.zeros(n, complex)  np.full((2, n), 1j)  np.array([x, 1j, z[0]])  np.append(v, z)
+        np.roll(w, n, 1)  np.diff(z)  z.cumsum()  z[n].item()  np.add.at(z, at, 1j); z.copy()
+        z.max()  z.argmin()  z.any()  np.count_nonzero(z)  np.nonzero(z)  np.clip(z, 0, 1)
+        np.round(z, 1)  np.isclose(z, v)  np.searchsorted(z, x)  np.arange(n, dtype=complex)
+        items = [1j]; items.append(z[n]); items.append(items[0] * x); items  [a for a in z]
+        float(z[n])  v[n] = z[n]; v.copy()  np.eye(n, dtype=complex)  np.outer(z, z)  np.pad(z, n)
+        w[:, :3] * z[:3]  w[:, :2] - z[:4, None]  complex(x, n)
+        complex(x, n) * (x + 2j) - 1j  abs(complex(x, n) ** 2 + x)  -complex(0, x)
         (complex(n, x) * n).imag  complex(x, 0) * -1  complex(x, 1e200) * complex(1e200, x)
         complex(x, n) / (1 + 1j)  complex(x, n) * v[0]  (complex(x, n) * v).real""",
         """complex(x, n) < 1  complex(x, none)  abs(complex(1.7e308 + n, 1.7e308))
-        complex(x, n) // 2""",
+        complex(x, n) // 2  int(1j * x)  round(1j * x)  math.sqrt(1j * x)  v += z; v
+        v[n] = 1j * x; v  z // 2  x.conj()  1j / (n - n)  mask[0].imag[0]""",
     ),
     "isclose array_equal cross flip round divmod": (
         """np.isclose(v, v + 1e-9 * x)  np.isclose(m, v, atol=x)  np.allclose(v, v * 1.1, 0.2)
@@ -183,8 +199,9 @@ TABLE = {
         "WEIGHTS * v  WEIGHTS  SETTINGS.gain * x  SETTINGS.table['a'] + n",
         "SETTINGS.missing  SETTINGS.table['b']",
     ),
-    "matmul outer": (
-        """k @ k  mask @ mask  np.dot(k, n)  np.outer(v, k)  np.outer(m, at)  np.outer(x, v)
+    "matmul vdot outer": (
+        """np.vdot(k, k)  np.vdot(at, at[:, None])
+        k @ k  mask @ mask  np.dot(k, n)  np.outer(v, k)  np.outer(m, at)  np.outer(x, v)
         v[:0] @ v[:0]  m[:, :0] @ m[:0]  m[:0] @ v  np.dot(x, v)  at @ np.outer(at, k)""",
         "v @ m  m @ m  v @ v[1:]  v @ x  np.dot(m, at)  t @ t  m[:, :1] @ m",
     ),
@@ -236,7 +253,7 @@ def test_casts_of_extremes(source):
 PRODUCTS = ["a @ b", "a @ b[:, 0]", "a[0] @ b", "a[0] @ b[:, 0]"]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "complex64", "complex128"])
 def test_products_of_every_shape(dtype):
     def calls():
         shapes = itertools.product((5, 1, 2, 13), (7, 1, 16, 67), (9, 1, 3, 32, 75))
@@ -260,6 +277,7 @@ def test_products_that_are_stacked_mixed_skinny_or_not_finite():
     cases = split(
         """t @ v  t @ m.T  t @ t.transpose(0, 2, 1)  v @ t.swapaxes(1, 2)  np.dot(t, v)  m.dot(k)
         np.dot(t, t.swapaxes(1, 2))  np.matmul(m, f.T)  m.T @ m  t[0] @ k  (v * 0) @ (m.T * np.inf)
+        np.vdot(z, v)  np.vdot(z, z[::-1])  m @ z  w @ w.conj().T  np.einsum("ij,j->i", w, z)
         np.tanh(m @ v + x) @ m  a = m.copy(); a[:, :4] = a[:, :4] @ a[:, :4]; a
         a = v.copy(); a[:] = np.outer(v, v) @ a; a  np.ones((40_000, len(v))) @ v
         np.ones(40_000) @ np.ones((40_000, len(v)))"""

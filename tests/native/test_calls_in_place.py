@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.differential.compare import Tolerance, compiled, load
+from tests.differential.compare import compiled, load
 from tests.native.support import check, regions
 
 TRIPS = 90
@@ -124,14 +124,14 @@ def test_containers_and_attributes_end_up_as_in_python(function, make):
     check_in_place(function, lambda: (make(),))
 
 
-def test_complex_numbers_and_arrays():
-    def spiral(z, zs):
+def test_arrays_of_a_dtype_that_has_no_generated_kernels():
+    def decay(x, halves):
         for i in range(TRIPS):
-            z = z * (0.6 + 0.7j) + i
-            zs = zs * 0.5j + z
-        return z, zs
+            x = x * 0.6 + i
+            halves = halves * 0.5 + x
+        return x, halves
 
-    check_in_place(spiral, lambda: (1j, np.ones(3, complex)), tolerance=Tolerance(ulps=4))
+    check_in_place(decay, lambda: (1.0, np.ones(3, np.float16)))
 
 
 @pytest.mark.parametrize("size", [4, 20_000])

@@ -10,7 +10,7 @@ from anabranch.native import gates
 from anabranch.ops import OPS
 from tests.differential.cases import check_cases, function_of
 from tests.differential.compare import Tolerance, compiled, outcome
-from tests.differential.values import extremes, laid_out
+from tests.differential.values import array, extremes, laid_out
 
 ELEMENTWISE = [op for op in OPS.values() if op.rule in ("ufunc", "operator", "in_place")]
 #: One type character for each dtype: on any platform some of them mean the same.
@@ -20,6 +20,7 @@ PYTHON_SCALARS = {
     bool: [False, True],
     int: [0, 1, -1, 2, -7, 63, 64, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 2**70],
     float: [0.0, -0.0, 0.1, -2.5, 3.0, 2.0**53, 5e-324, 1.7e308, math.inf, -math.inf, math.nan],
+    complex: extremes(complex).tolist(),
 }
 MOST_ULPS = 4
 
@@ -87,7 +88,18 @@ def test_numpy_scalars(dtype):
 
 
 @pytest.mark.parametrize(
-    ("left", "right"), [(int, int), (float, float), (int, float), (float, int), (bool, bool)]
+    ("left", "right"),
+    [
+        (int, int),
+        (float, float),
+        (int, float),
+        (float, int),
+        (bool, bool),
+        (complex, complex),
+        (complex, float),
+        (float, complex),
+        (complex, int),
+    ],
 )
 def test_python_scalars(left, right):
     pairs = list(itertools.product(PYTHON_SCALARS[left], PYTHON_SCALARS[right]))
@@ -115,6 +127,8 @@ def test_ufuncs_of_python_scalars(kind):
         ("uint64", "float64"),
         ("float32", "float64"),
         ("int16", "bool"),
+        ("complex64", "float64"),
+        ("int32", "complex128"),
     ],
 )
 def test_mixed_dtypes_promote_as_in_numpy(left, right):
@@ -122,11 +136,38 @@ def test_mixed_dtypes_promote_as_in_numpy(left, right):
     check_cases(cases, lambda: [dict(zip("xy", all_pairs(left, right)))], valid_only=True)
 
 
-@pytest.mark.parametrize("kind", [int, float])
-@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
+@pytest.mark.parametrize("kind", [int, float, complex])
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "complex64"])
 def test_a_python_scalar_takes_the_arrays_dtype_or_overflows(dtype, kind):
     cases = ["x + y", "y - x", "x / y", "x // y", "x < y", "x == y", "x[-1] * y", "y >= x[-1]"]
     check_cases(cases, lambda: [{"x": extremes(dtype), "y": y} for y in PYTHON_SCALARS[kind]])
+
+
+@pytest.mark.parametrize("left", ["complex", "complex64", "complex128", "float64", "float32"])
+def test_complex_scalars_of_mixed_types(left):
+    def numbers(name):
+        return PYTHON_SCALARS[complex] if name == "complex" else extremes(name)
+
+    pairs = [*itertools.product(numbers(left), [*numbers("complex"), *numbers("complex128")])]
+    cases = [f"{a} {sign} {b}" for sign in ("+", "-", "*", "/", "==") for a, b in ("xy", "yx")]
+    check_cases([*cases, "x**2", "y**3"], lambda: [{"x": x, "y": y} for x, y in pairs])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
+def test_where_numpy_has_two_loops_the_bits_are_those_of_the_one_that_it_takes(dtype):
+    cases = ["x * y", "x[::-1] * y", "x[::2] * y[::-2]", "abs(x[::-1])", "np.square(x[::-1])"]
+    cases += ["x**2", "x**2.0", "x**3", "x**-1", "x**0.5", "np.power(x, 2)", "np.tan(x[::-1])"]
+    cases += ["np.angle(x)", "np.angle(x[::-1])", "np.arctan2(x.real[::-1], y.real)"]
+    cases += [f"t = x[:{n}].copy(); t *= y[:{n}]; t" for n in (1, 2, 9)]
+    cases += ["x[:1, None] * y[:1]", "x[:1] * y[0]", "x[0, ...] * y[0]", "x[0, ...] ** 2"]
+    cases += ["t = x.copy(); t[::2] *= t[1::2]; t", "t = x.copy(); np.tan(t[::2], out=t[1::2]); t"]
+    cases += ["t = x.copy(); t[::-1] *= y; t", "t = x[:1].copy(); np.tan(t, out=t); t"]
+    cases += ["np.tan(x[::3])", "np.tan(x.reshape(5, 8)[:, 2:3])", "np.tan(x.reshape(5, 8)[::-1])"]
+
+    def calls():
+        return [{"x": array(n, 40, dtype), "y": array(99 - n, 40, dtype)} for n in range(30)]
+
+    check_cases(cases, calls)
 
 
 def test_functions_of_math_give_the_same_bits_and_errors():
@@ -144,6 +185,19 @@ def test_these_tests_do_reach_generated_code(monkeypatch):
     with compiled(function_of(list(cases_of(ops)), "xy", **ERF), "eager") as ours:
         outcome(ours, all_pairs("float64", "float64"))
     assert sum(note.native for each in made for note in each.notes.values()) >= len(ops)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_each_part_of_our_complex_exp_is_within_four_ulps(dtype):
+    rng, real = np.random.default_rng(0), np.finfo(dtype).dtype
+    angles = np.append(spread(rng, real, -2e6, 2e6), np.arange(1, 60_000, 7) * (np.pi / 2))
+    z = (rng.uniform(-20, 20, len(angles)) + 1j * angles).astype(dtype)[np.abs(angles) > 1e-20]
+    exact = np.exp(z.astype(np.clongdouble)).view(np.longdouble)
+    with compiled(function_of(["np.exp(x)"], "x"), "eager") as ours:
+        (got,) = outcome(ours, [z])
+    ulps = np.abs(got.view(real) - exact) / np.spacing(np.abs(exact).astype(real))
+    print(f"np.exp {z.dtype}: at worst {ulps.max():.2f} ULP")
+    assert ulps.max() <= MOST_ULPS
 
 
 def spread(rng, dtype, low, high, count=60_000):

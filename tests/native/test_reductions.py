@@ -70,6 +70,14 @@ def test_rows_and_columns(dtype):
     check_cases(cases_of(DISTINCT, "axis=0", "axis=1"), calls)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_operands(dtype):
+    def calls():
+        return [{"x": array(0, shape, dtype) / 2} for shape in ((19, 37), (70, 3))]
+
+    check_cases(cases_of(DISTINCT, "", "axis=0", "axis=1"), calls)
+
+
 @pytest.mark.parametrize(
     "form",
     [

@@ -12,7 +12,7 @@ _ALWAYS_SAMPLED, _SAMPLED_EVERY = 12, 13
 _MOST_PROMOTIONS = 4
 #: Beside a kernel on a larger array, leaving native code costs nothing.
 _LARGEST_ARRAY = 4096
-_TWINS = (frozenset[type]({int, np.int64}), frozenset[type]({float, np.float64}))
+_TWINS = [frozenset[type]({kind, np.dtype(kind).type}) for kind in (int, float, complex)]
 
 
 class Hint(NamedTuple):

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I64, WORD, Fn, Int, Module, Val
+from anabranch.native.llvm.ir import Fn, Module
+from anabranch.native.llvm.numbers import I64, WORD, Int, Val
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Entry, Scalar
 from anabranch.native.support.memory import argument

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.llvm.ir import WORD, Int
+from anabranch.native.llvm.numbers import WORD, Int
 from anabranch.native.support.structs import Struct
 
 #: After the board, each helper has a flag that says it is asleep, and the lock that it sleeps on.

@@ -47,6 +47,7 @@ define("matmul", operator.matmul, syntax="{0} @ {1}", rule="matmul", rounds=True
 define("imatmul", operator.imatmul, WRITES, syntax="@=")
 function("matmul", rule="matmul", rounds=True, cost=SPLIT)
 both("dot", rule="matmul", rounds=True, cost=SPLIT)
+function("vdot", rule="vdot", rounds=True, cost=SPLIT)
 function("outer", rule="outer")
 
 both("sum prod mean", rule="reduce", rounds=True)
@@ -96,10 +97,17 @@ attribute("T", rule="transpose")
 attribute("shape ndim size dtype", rule="describe")
 function("shape ndim size", rule="describe")
 function(
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64", VIEW, rule="cast"
+    """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64
+    complex128""",
+    VIEW,
+    rule="cast",
 )
+function("real imag", VIEW, rule="part")
+attribute("real imag", rule="part")
+method("conj conjugate", VIEW, rule="conjugate")
+function("angle", rule="angle")
 
-function("inner vdot tensordot cov corrcoef", cost=SPLIT)
+function("inner tensordot cov corrcoef", cost=SPLIT)
 function("linalg.matrix_power", VIEW, cost=SPLIT)
 function("einsum", VIEW, rule="einsum", rounds=True, cost=1)
 function("nanmax nanmin average", cost=1)
@@ -125,21 +133,20 @@ function(
 both("trace compress choose")
 function(
     """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
-    column_stack dstack delete insert argwhere take_along_axis select ptp angle
+    column_stack dstack delete insert argwhere take_along_axis select ptp
     sinc unravel_index ravel_multi_index hanning hamming blackman
     kaiser vander resize result_type finfo iinfo isscalar issubdtype broadcast_shapes dtype
     fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift packbits unpackbits"""
 )
 both("diagonal", VIEW)
 function(
-    """real imag diag fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays split
-    array_split meshgrid ix_ atleast_1d atleast_2d asanyarray asfortranarray nan_to_num float16
-    complex64 complex128""",
+    """diag fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays split
+    array_split meshgrid ix_ atleast_1d atleast_2d asanyarray asfortranarray nan_to_num float16""",
     VIEW,
 )
-method("conj conjugate view", VIEW)
+method("view", VIEW)
 method("tolist")
-attribute("real imag mT itemsize nbytes eps tiny")
+attribute("mT itemsize nbytes eps tiny")
 function("copyto put putmask place put_along_axis fill_diagonal", WRITES)
 method("sort partition put", WRITES)
 

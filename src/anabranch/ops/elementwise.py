@@ -14,6 +14,7 @@ INTEGERS = "bhilqBHILQ"
 NUMBERS = INTEGERS + FLOATS
 BITS = "?" + INTEGERS
 REALS = "?" + NUMBERS
+COMPLEX = "FD"
 
 
 def elementwise(
@@ -24,41 +25,41 @@ def elementwise(
     define(name, ufunc, rule="ufunc", variant=ufunc, rows=rows, formula=formula, rounds=rounds)
 
 
-elementwise(np.add, REALS, lambda emit, x, y: x | y if x.is_bool else x + y)
-elementwise(np.subtract, NUMBERS, lambda emit, x, y: x - y)
-elementwise(np.multiply, REALS, lambda emit, x, y: x & y if x.is_bool else x * y)
-elementwise(np.divide, FLOATS, lambda emit, x, y: x / y)
+elementwise(np.add, REALS + COMPLEX, lambda emit, x, y: x | y if x.is_bool else x + y)
+elementwise(np.subtract, NUMBERS + COMPLEX, lambda emit, x, y: x - y)
+elementwise(np.multiply, REALS + COMPLEX, lambda emit, x, y: emit.multiply(x, y))
+elementwise(np.divide, FLOATS + COMPLEX, lambda emit, x, y: emit.divide(x, y))
 elementwise(np.floor_divide, NUMBERS, lambda emit, x, y: emit.floor_divide(x, y))
 elementwise(np.remainder, NUMBERS, lambda emit, x, y: emit.remainder(x, y))
-elementwise(np.power, FLOATS)
-elementwise(np.negative, NUMBERS, lambda emit, x: -x)
-elementwise(np.positive, NUMBERS, lambda emit, x: x)
-elementwise(np.conjugate, NUMBERS, lambda emit, x: x)
-elementwise(np.absolute, REALS, lambda emit, x: emit.absolute(x))
+elementwise(np.power, FLOATS + COMPLEX)
+elementwise(np.negative, NUMBERS + COMPLEX, lambda emit, x: -x)
+elementwise(np.positive, NUMBERS + COMPLEX, lambda emit, x: x)
+elementwise(np.conjugate, NUMBERS + COMPLEX, lambda emit, x: emit.conjugate(x))
+elementwise(np.absolute, REALS + COMPLEX, lambda emit, x: emit.absolute(x))
 elementwise(np.fabs, FLOATS, lambda emit, x: emit.absolute(x))
-elementwise(np.square, NUMBERS, lambda emit, x: x * x)
+elementwise(np.square, NUMBERS + COMPLEX, lambda emit, x: emit.multiply(x, x))
 elementwise(np.reciprocal, FLOATS, lambda emit, x: 1.0 / x)
 elementwise(np.sign, NUMBERS, lambda emit, x: emit.sign(x))
 elementwise(np.maximum, REALS, lambda emit, x, y: emit.select((x > y) | x.ne(x), x, y))
 elementwise(np.minimum, REALS, lambda emit, x, y: emit.select((x < y) | x.ne(x), x, y))
-elementwise(np.sqrt, FLOATS, lambda emit, x: emit.intrinsic("sqrt", x))
+elementwise(np.sqrt, FLOATS + COMPLEX, lambda emit, x: emit.sqrt(x))
 elementwise(np.floor, FLOATS, lambda emit, x: emit.intrinsic("floor", x))
 elementwise(np.ceil, FLOATS, lambda emit, x: emit.intrinsic("ceil", x))
 elementwise(np.trunc, FLOATS, lambda emit, x: emit.intrinsic("trunc", x))
 elementwise(np.rint, FLOATS, lambda emit, x: emit.intrinsic("rint", x))
 elementwise(np.copysign, FLOATS, lambda emit, x, y: emit.intrinsic("copysign", x, y))
-elementwise(np.exp, FLOATS, lambda emit, x: emit.exp(x), rounds=True)
-elementwise(np.log, FLOATS, lambda emit, x: emit.log(x), rounds=True)
-elementwise(np.tanh, FLOATS, lambda emit, x: emit.tanh(x), rounds=True)
+elementwise(np.exp, FLOATS + COMPLEX, lambda emit, x: emit.exp(x), rounds=True)
+elementwise(np.log, FLOATS + COMPLEX, lambda emit, x: emit.log(x), rounds=True)
+elementwise(np.tanh, FLOATS + COMPLEX, lambda emit, x: emit.tanh(x), rounds=True)
 elementwise(np.less, REALS, lambda emit, x, y: x < y)
 elementwise(np.less_equal, REALS, lambda emit, x, y: x <= y)
 elementwise(np.greater, REALS, lambda emit, x, y: x > y)
 elementwise(np.greater_equal, REALS, lambda emit, x, y: x >= y)
-elementwise(np.equal, REALS, lambda emit, x, y: x.eq(y))
-elementwise(np.not_equal, REALS, lambda emit, x, y: x.ne(y))
-elementwise(np.isnan, REALS, lambda emit, x: x.ne(x))
+elementwise(np.equal, REALS + COMPLEX, lambda emit, x, y: x.eq(y))
+elementwise(np.not_equal, REALS + COMPLEX, lambda emit, x, y: x.ne(y))
+elementwise(np.isnan, REALS + COMPLEX, lambda emit, x: x.ne(x))
 elementwise(np.isinf, FLOATS, lambda emit, x: emit.absolute(x).eq(math.inf))
-elementwise(np.isfinite, FLOATS, lambda emit, x: emit.absolute(x) < math.inf)
+elementwise(np.isfinite, FLOATS + COMPLEX, lambda emit, x: (x - x).eq(0))
 elementwise(np.logical_and, REALS, lambda emit, x, y: x.ne(0) & y.ne(0))
 elementwise(np.logical_or, REALS, lambda emit, x, y: x.ne(0) | y.ne(0))
 elementwise(np.logical_xor, REALS, lambda emit, x, y: x.ne(0) ^ y.ne(0))
@@ -70,9 +71,11 @@ elementwise(np.invert, BITS, lambda emit, x: ~x)
 elementwise(np.left_shift, INTEGERS, lambda emit, x, y: emit.shift_left(x, y))
 elementwise(np.right_shift, INTEGERS, lambda emit, x, y: emit.shift_right(x, y))
 
-_BORROWED = """sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh hypot exp2
-    expm1 log2 log10 log1p cbrt logaddexp logaddexp2 fmod fmax fmin deg2rad rad2deg degrees radians
-    heaviside"""
+for _ufunc in (np.sin, np.cos, np.tan, np.sinh, np.cosh):
+    elementwise(_ufunc, FLOATS + COMPLEX)
+
+_BORROWED = """arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot exp2 expm1 log2 log10
+    log1p cbrt logaddexp logaddexp2 fmod fmax fmin deg2rad rad2deg degrees radians heaviside"""
 for _name in _BORROWED.split():
     elementwise(getattr(np, _name), FLOATS)
 
@@ -127,7 +130,10 @@ python_operator("ne", "{0} != {1}", np.not_equal)
 python_operator("neg", "-{0}", np.negative)
 python_operator("pos", "+{0}", np.positive)
 python_operator("invert", "~{0}", np.invert)
-define("abs", abs, rule="operator", variant=np.absolute, rows=REALS, formula=OPS["np.fabs"].formula)
+_ABSOLUTE = OPS["np.absolute"]
+define(
+    "abs", abs, rule="operator", variant=np.absolute, rows=_ABSOLUTE.rows, formula=_ABSOLUTE.formula
+)
 
 # These call the C library's function of the same name, as `math` does, so the bits agree.
 _C_FUNCTIONS = """sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh

@@ -57,7 +57,7 @@ class Steps(dict[int, Step]):
 
     @cached_property
     def _foldable(self) -> frozenset[str]:
-        return foldable_slots(self.stream) if self._proved else frozenset()
+        return foldable_slots(self.stream, bool(self.gates)) if self._proved else frozenset()
 
     def _write(self, position: int) -> Step:
         gates: Collection[int] = self.gates.positions if self.gates else ()

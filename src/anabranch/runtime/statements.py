@@ -29,13 +29,19 @@ class Pending(NamedTuple):
     slow: bool
 
 
-def foldable_slots(stream: BoundStream) -> frozenset[str]:
+def foldable_slots(stream: BoundStream, native: bool) -> frozenset[str]:
     """Temporaries that are written once and read once, and so need never be stored."""
     reads = Counter(slot for task in stream.tasks for slot in task.reads)
     writes = Counter(slot for task in stream.tasks for slot in task.writes)
     kept = {slot for task in stream.tasks if isinstance(task, Free) for slot in task.arrays}
     dying = {slot for at, dead in stream.flow.last_uses() for slot in dead}
     kept |= stream.flow.shared
+    for task in stream.tasks if native else ():
+        # NumPy multiplies into a large temporary, turning the product round if that is on the
+        # right. For complex numbers this changes bits that native code has to match.
+        if isinstance(task, Kernel) and task.op == "mul" and task.inputs:
+            by_a_real = type(stream.function.constants.get(task.inputs[0])) in (int, float)
+            kept.update(() if by_a_real else task.inputs[1:])
     return frozenset(s for s in dying if reads[s] == writes[s] == 1 and s not in kept)
 
 

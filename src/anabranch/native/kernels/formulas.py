@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.kernels import transcendental
+from anabranch.native.kernels import complexes, transcendental
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import WORD, Fn, Int, Val
+from anabranch.native.llvm.ir import Fn
 from anabranch.native.llvm.machine import host
+from anabranch.native.llvm.numbers import WORD, Int, Val, part_of
+from anabranch.ops import Op
 
 
 class Formulas:
@@ -18,20 +20,42 @@ class Formulas:
         #: How many lanes hold real items.
         self.active: Int = 1
 
-    exp, log, tanh, erf = (
-        transcendental.exp,
-        transcendental.log,
-        transcendental.tanh,
-        transcendental.erf,
-    )
+    erf = transcendental.erf
+
+    def exp(self, x: Val) -> Any:
+        return (transcendental.complex_exp if x.is_complex else transcendental.exp)(self, x)
+
+    def log(self, x: Val) -> Any:
+        return None if x.is_complex else transcendental.log(self, x)
+
+    def tanh(self, x: Val) -> Any:
+        return None if x.is_complex else transcendental.tanh(self, x)
+
+    def sqrt(self, x: Val) -> Any:
+        return None if x.is_complex else self.fn.apply("sqrt", x)
+
+    def multiply(self, x: Val, y: Val) -> Any:
+        if x.is_complex:
+            return complexes.multiply(x, y, complexes.product_of(np.multiply, x.dtype))
+        return x & y if x.is_bool else x * y
+
+    def divide(self, x: Val, y: Val) -> Any:
+        if not x.is_complex:
+            return x / y
+        return complexes.divide(self, x, y, True) if complexes.divides_plainly(x.dtype) else None
+
+    def conjugate(self, x: Val) -> Any:
+        return complexes.conjugate(x) if x.is_complex else x
 
     def multiply_add(self, x: Any, y: Any, z: Any) -> Any:
         x, y, z = self.fn.alike(x, y, z)
+        if x.is_complex:
+            return complexes.multiply_add(self, x, y, z)
         return self.fn.apply("fma", x, y, z) if x.is_float and host().has_fma else x * y + z
 
     def absolute(self, x: Val) -> Any:
-        if x.is_float:
-            return self.fn.apply("fabs", x)
+        if not x.is_whole:
+            return None if x.is_complex else self.fn.apply("fabs", x)
         return self.select(x < 0, -x, x) if x.is_signed else x
 
     def sign(self, x: Val) -> Any:
@@ -64,10 +88,16 @@ class Formulas:
         emptied = x >> (8 * x.dtype.itemsize - 1) if x.is_signed else 0
         return self.select(_shifts_all_out(y), emptied, x >> y)
 
+    def evaluate(self, op: Op, *operands: Val) -> Any:
+        """One item, or one vector, of an elementwise op whose operands are already cast."""
+        result = op.formula(self, *operands) if op.formula else None
+        return self.numpy_loop(op.variant, *operands) if result is None else result
+
     def numpy_loop(self, ufunc: np.ufunc, *operands: Val) -> Any:
         """Call NumPy's own inner loop on these lanes, for NumPy's own bits."""
         fn, dtype = self.fn, operands[0].dtype
         lanes = max(operand.lanes for operand in operands)
+        result = part_of(dtype) if ufunc is np.absolute else dtype
         # Well apart, or NumPy takes them to overlap and picks another algorithm.
         pitch = 2 * max(lanes * dtype.itemsize, 64)
         count = len(operands) + 1
@@ -77,12 +107,13 @@ class Formulas:
                 fn.store(operand, buffers, pitch * number)
             uniform = operand is not None and operand.lanes == 1
             fn.store(buffers + pitch * number, table, WORD * number)
-            fn.store(0 if uniform else dtype.itemsize, table, WORD * (count + number))
+            step = result.itemsize if operand is None else 0 if uniform else dtype.itemsize
+            fn.store(step, table, WORD * (count + number))
         length = table + WORD * 2 * count
         fn.store(self.active if lanes > 1 else 1, length)
         loop, data = capi.inner_loop(ufunc, dtype)
         fn.call(loop, None, table, length, table + WORD * count, fn.load(fn.symbol(data)))
-        return fn.load(buffers, pitch * len(operands), dtype, lanes)
+        return fn.load(buffers, pitch * len(operands), result, lanes)
 
 
 def _shifts_all_out(count: Val) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 from anabranch.native.kernels.kernel import Kernel, is_brief
 from anabranch.native.kernels.nest import aligned_strides
 from anabranch.native.kernels.nest_writer import lane_mask
-from anabranch.native.llvm.ir import DType, Fn, Int, Val, ceil_div
+from anabranch.native.llvm.ir import Fn
 from anabranch.native.llvm.machine import host
+from anabranch.native.llvm.numbers import DType, Int, Val, ceil_div
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Array, size_of
 
@@ -20,7 +21,7 @@ _SMALL_RESULT, _SPLIT_DEPTH = 4096, 4096
 
 
 def _lanes(dtype: DType, extent: Int) -> int:
-    lanes = host().vector_bytes // max(dtype.itemsize, 4)
+    lanes = max(host().vector_bytes // max(dtype.itemsize, 4), 2)
     return lanes if isinstance(extent, Val) else min(lanes, 1 << max(extent - 1, 1).bit_length())
 
 
@@ -128,6 +129,8 @@ class _Tiles:
         *batch, rows, columns = code.canonical(out.shape)
         registers = host().registers
         self.lanes = _lanes(out.dtype, columns)
+        # A complex factor takes two registers.
+        registers //= 2 if out.dtype.kind == "c" else 1
         self.vectors = registers // 8
         if not isinstance(columns, Val):
             needed = ceil_div(columns, self.lanes)

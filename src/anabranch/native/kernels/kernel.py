@@ -3,7 +3,8 @@
 from typing import Any
 
 from anabranch.native.kernels.formulas import Formulas
-from anabranch.native.llvm.ir import WORD, Fn, Int, Val
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import Int, Val, room_for
 from anabranch.native.support.blocks import SHARED_NANOSECONDS
 
 #: Room for the run-time arguments of any one kernel.
@@ -20,6 +21,7 @@ class Kernel:
         self._caller = caller
         self._arguments = arguments
         self._received: dict[Val, Val] = {}
+        self._used = 0
 
     def receive(self, value: Any) -> Any:
         """The kernel's copy of a value of the region's. Call this before writing any loop."""
@@ -28,8 +30,8 @@ class Kernel:
         if not isinstance(value, Val):
             return value
         if value not in self._received:
-            offset = WORD * len(self._received)
-            assert offset < ARGUMENT_BYTES
+            offset, self._used = self._used, self._used + room_for(value.dtype)
+            assert self._used <= ARGUMENT_BYTES
             self._caller.store(value, self._arguments, offset)
             self._received[value] = self.fn.load(self.fn.parameters[0], offset, value.dtype)
         return self._received[value]

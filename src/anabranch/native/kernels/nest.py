@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anabranch.native.kernels.reducers import Reducer
-from anabranch.native.llvm.ir import Int, Val, factors
 from anabranch.native.llvm.machine import host
+from anabranch.native.llvm.numbers import Int, Val, factors
 from anabranch.native.regions.values import (
     Array,
     Gather,
@@ -146,9 +146,11 @@ class Nest:
         if all(strides[-1] in (0, array.dtype.itemsize) for array, strides in self.strides.items()):
             lanes *= max(4 // max(widths), 1)
         reducer = self.reduction.reducer if self.reduction else None
-        if reducer and reducer.dtypes[0].kind == "f":
+        if reducer and reducer.dtypes[0].kind in "fc":
             # The order of the terms must not depend on what they are fused with.
             lanes = _usual_lanes() * reducer.breadth
+        elif any(node.dtype.kind == "c" for node in values):
+            lanes = _usual_lanes()
         elif self.is_short:
             # Wide vectors spread the cost of a call to NumPy.
             calls = any(isinstance(n, Lazy) and n.cost >= BORROWED_COST for n in self.nodes)

@@ -7,8 +7,9 @@ from typing import Any
 from anabranch.native.kernels.kernel import Kernel
 from anabranch.native.kernels.nest import Nest, Reduction
 from anabranch.native.kernels.reducers import State
-from anabranch.native.llvm.ir import BOOL, I32, WORD, Fn, Int, Val, ceil_div
+from anabranch.native.llvm.ir import Fn
 from anabranch.native.llvm.machine import host
+from anabranch.native.llvm.numbers import BOOL, I32, WORD, Int, Val, ceil_div
 from anabranch.native.regions.values import (
     Array,
     Gather,

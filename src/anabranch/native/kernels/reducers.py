@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.llvm.ir import BOOL, I64, DType, Fn, Val
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import BOOL, I64, DType, Val
 
 State = list[Any]
 
@@ -75,7 +76,7 @@ def _worst(name: str, dtype: DType) -> Any:
 
 def reducer(name: str, dtype: DType) -> Reducer:
     if name == "sum":
-        return Reducer((dtype,), (0,), lambda fn, a, b, _: [a[0] + b[0]], dtype.kind == "f")
+        return Reducer((dtype,), (0,), lambda fn, a, b, _: [a[0] + b[0]], dtype.kind in "fc")
     if name == "prod":
         return Reducer((dtype,), (1,), lambda fn, a, b, _: [a[0] * b[0]], dtype.kind == "f")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anabranch.native.llvm.ir import F32, I32, I64, Val
+from anabranch.native.llvm.numbers import F32, F64, I32, I64, Val
 
 if TYPE_CHECKING:
     from anabranch.native.kernels.formulas import Formulas
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.121944400546905827678785e-4
+# Half of pi in three parts, the first two so short that their products with a count are exact.
+_HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21
+_LARGEST_ANGLE = 1e6
 _POINTS = 256
 
 
@@ -55,6 +58,39 @@ def exp(emit: "Formulas", x: Val) -> Any:
     # In two steps, to overflow and to underflow gradually as the true value does.
     half = n >> 1
     return (p + 1.0) * _power_of_two(half, x) * _power_of_two(n - half, x)
+
+
+def _sine_and_cosine(emit: "Formulas", x: Val, terms: int) -> tuple[Any, Any]:
+    """Of a float64 up to `_LARGEST_ANGLE`."""
+    shifter = emit.fn.value(1.5 * 2**52, F64)
+    shifted = emit.multiply_add(x, 2 / math.pi, shifter)
+    n, quarter, r = shifted - shifter, shifted.reinterpret(I64), x
+    for piece in _HALF_PI:
+        r = r - n * piece
+    square = r * r
+    sine, cosine = (
+        _horner(emit, square, [(-1) ** k / math.factorial(2 * k + odd) for k in range(terms)])
+        for odd in (1, 0)
+    )
+    sine, swapped = r * sine, (quarter & 1).ne(0)
+    sine, cosine = emit.select(swapped, cosine, sine), emit.select(swapped, sine, cosine)
+    return (
+        emit.select((quarter & 2).ne(0), -sine, sine),
+        emit.select(((quarter + 1) & 2).ne(0), -cosine, cosine),
+    )
+
+
+def complex_exp(emit: "Formulas", z: Val) -> Any:
+    fn, x, angle = emit.fn, z.real, z.imag.cast(F64)
+    size = exp(emit, x).cast(F64)
+    sine, cosine = _sine_and_cosine(emit, angle, 6 if x.dtype == F32 else 9)
+    sine = emit.select(angle.eq(0.0), angle, sine)
+    result = fn.var(fn.pair(size * cosine, size * sine).cast(z.dtype))
+    largest = 80.0 if x.dtype == F32 else 700.0
+    usual = (emit.absolute(x) < largest) & (emit.absolute(angle) < _LARGEST_ANGLE)
+    with fn.when(fn.any(~usual), rarely=True):
+        result.value = emit.select(usual, result.value, emit.numpy_loop(np.exp, z))
+    return result.value
 
 
 def tanh(emit: "Formulas", x: Val) -> Any:

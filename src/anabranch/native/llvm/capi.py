@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.llvm.ir import I32, I64, WORD, DType, Fn, Val
+from anabranch.native.llvm.ir import Fn
 from anabranch.native.llvm.machine import name_address
+from anabranch.native.llvm.numbers import I32, I64, WORD, DType, Val
 
 #: The object header is larger in free-threaded builds; the type is always its last word.
 HEADER = object.__basicsize__
@@ -108,9 +109,9 @@ class _Ufunc(ctypes.Structure):
 
 @cache
 def inner_loop(ufunc: np.ufunc, dtype: DType) -> tuple[str, str]:
-    """The symbols of NumPy's own loop for one float dtype, and of the words that hold its data."""
+    """The symbols of NumPy's own loop for a first operand's dtype, and of its data's address."""
     record = _Ufunc.from_address(id(ufunc))
-    row = ufunc.types.index(f"{dtype.char * ufunc.nin}->{dtype.char}")
+    row = [types[0] for types in ufunc.types].index(dtype.char)
     name = f"anabranch.loop.{ufunc.__name__}.{dtype.name}"
     data = ctypes.addressof(record.data.contents) + WORD * row if record.data else _NO_DATA_AT
     return name_address(name, record.functions[row]), name_address(f"{name}.data", data)

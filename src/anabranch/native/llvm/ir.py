@@ -1,173 +1,21 @@
-"""A small writer of LLVM IR as text, typed by NumPy dtypes.
+"""A small writer of LLVM IR as text. `llvmlite.ir` takes some fifty times as long."""
 
-`llvmlite.ir` takes some fifty times as long to say the same. Addresses are 64-bit integers, and a
-plain Python number may stand wherever a value does, so that what is constant folds at once.
-"""
-
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-
-DType: TypeAlias = np.dtype[Any]
-BOOL, U8, I32, I64, U64, F32, F64 = map(np.dtype, ("?", "u1", "i4", "i8", "u8", "f4", "f8"))
-WORD = 8
-
-_FLOAT_COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
-
-
-def type_name(dtype: DType | None, lanes: int = 1) -> str:
-    if dtype is None:
-        return "void"
-    if dtype.kind == "f":
-        name = "float" if dtype.itemsize == 4 else "double"
-    else:
-        name = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
-    return name if lanes == 1 else f"<{lanes} x {name}>"
-
-
-def _literal(number: Any, dtype: DType) -> str:
-    if dtype.kind == "b":
-        return "true" if number else "false"
-    if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return "0x" + struct.pack(">d", float(dtype.type(number))).hex()
-    half = 1 << (8 * dtype.itemsize - 1)
-    return str((int(number) + half) % (2 * half) - half)
-
-
-def _arithmetic(integer: str, floating: str = "", swap: bool = False) -> Any:
-    def method(self: "Val", other: Any) -> "Val":
-        x, y = self.fn.alike(other, self) if swap else self.fn.alike(self, other)
-        name = floating if x.is_float else integer
-        return self.fn.pure(f"{name} {x}, {y.text}", x.dtype, x.lanes)
-
-    return method
-
-
-def _comparison(name: str) -> Any:
-    def method(self: "Val", other: Any) -> "Val":
-        x, y = self.fn.alike(self, other)
-        if x.is_float:
-            test = f"fcmp {_FLOAT_COMPARISONS[name]}"
-        else:
-            test = f"icmp {'' if name in ('eq', 'ne') else 's' if x.is_signed else 'u'}{name}"
-        return self.fn.pure(f"{test} {x}, {y.text}", BOOL, x.lanes)
-
-    return method
-
-
-class Val:
-    """A scalar or a vector. `==` says whether two are the very same; `eq` writes a comparison."""
-
-    __slots__ = ("dtype", "fn", "lanes", "text")
-    __array_ufunc__ = None
-
-    def __init__(self, fn: "Fn", text: str, dtype: DType, lanes: int = 1) -> None:
-        self.fn, self.text, self.dtype, self.lanes = fn, text, dtype, lanes
-
-    def __str__(self) -> str:
-        return f"{type_name(self.dtype, self.lanes)} {self.text}"
-
-    def __bool__(self) -> bool:
-        raise TypeError("a run-time value has no truth at compile time")
-
-    is_float = property(lambda self: self.dtype.kind == "f")
-    is_signed = property(lambda self: self.dtype.kind == "i")
-    is_bool = property(lambda self: self.dtype.kind == "b")
-
-    _add, _mul = _arithmetic("add", "fadd"), _arithmetic("mul", "fmul")
-    _sub, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", swap=True)
-    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
-    _and, _or = _arithmetic("and"), _arithmetic("or")
-    __xor__, __lshift__ = _arithmetic("xor"), _arithmetic("shl")
-    __lt__, __le__, __gt__, __ge__, eq, ne = map(_comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
-
-    def __add__(self, other: Any) -> Any:
-        if other == 0 and not self.is_float:
-            return self
-        total = self._add(other)
-        self._note_offset(total, other)
-        return total
-
-    def __sub__(self, other: Any) -> Any:
-        return self + -other if type(other) is int and self.dtype == I64 else self._sub(other)
-
-    def _note_offset(self, total: "Val", amount: Any) -> None:
-        if type(amount) is int:
-            base, offset = offset_of(self)
-            self.fn.offsets[total] = base, offset + amount
-
-    def __mul__(self, other: Any) -> Any:
-        if type(other) is int and other in (0, 1) and not self.is_float:
-            return self if other else 0
-        product = self._mul(other)
-        if product.dtype == I64:
-            self.fn.products[product] = self, other
-        return product
-
-    def __and__(self, other: Any) -> Any:
-        return (self if other else False) if type(other) is bool else self._and(other)
-
-    def __or__(self, other: Any) -> Any:
-        return (True if other else self) if type(other) is bool else self._or(other)
-
-    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
-
-    def __floordiv__(self, other: Any) -> Any:
-        """Division toward zero, which is Python's for the sizes that it is used on."""
-        if other == 1:
-            return self
-        return _arithmetic("sdiv" if self.is_signed else "udiv")(self, other)
-
-    def __rfloordiv__(self, other: Any) -> Any:
-        return self.fn.value(other, self.dtype) // self
-
-    def __mod__(self, other: Any) -> Any:
-        return _arithmetic("srem" if self.is_signed else "urem")(self, other)
-
-    def __rmod__(self, other: Any) -> Any:
-        return self.fn.value(other, self.dtype) % self
-
-    def __rshift__(self, other: Any) -> Any:
-        return _arithmetic("ashr" if self.is_signed else "lshr")(self, other)
-
-    def __neg__(self) -> Any:
-        return self.fn.pure(f"fneg {self}", self.dtype, self.lanes) if self.is_float else 0 - self
-
-    def __invert__(self) -> Any:
-        return self ^ -1
-
-    def cast(self, dtype: DType) -> "Val":
-        """Convert as `astype` does, for values that the new dtype can hold."""
-        old = self.dtype
-        if dtype == old:
-            return self
-        if dtype.kind == "b":
-            return self.ne(0)  # type: ignore[no-any-return]
-        if self.is_float and dtype.kind == "f":
-            how = "fpext" if dtype.itemsize > old.itemsize else "fptrunc"
-        elif self.is_float:
-            how = "fptosi" if dtype.kind == "i" else "fptoui"
-        elif dtype.kind == "f":
-            how = "sitofp" if self.is_signed else "uitofp"
-        elif self.is_bool or dtype.itemsize > old.itemsize:
-            how = "sext" if self.is_signed else "zext"
-        else:
-            how = "trunc" if dtype.itemsize < old.itemsize else "bitcast"
-        return self._convert(how, dtype)
-
-    def reinterpret(self, dtype: DType) -> "Val":
-        return self._convert("bitcast", dtype)
-
-    def _convert(self, how: str, dtype: DType) -> "Val":
-        return self.fn.pure(f"{how} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
-
-
-#: An integer, or a truth value, that may be known already.
-Int: TypeAlias = Any
+from anabranch.native.llvm.numbers import (
+    BOOL,
+    I64,
+    U8,
+    DType,
+    Int,
+    Val,
+    literal,
+    negate,
+    part_of,
+    type_name,
+)
 
 
 class Var:
@@ -251,12 +99,11 @@ class Fn:
     def value(self, item: Any, dtype: DType = I64, lanes: int = 1) -> Val:
         """A number as a constant, or a scalar spread over `lanes`."""
         if not isinstance(item, Val):
-            text = _literal(item, dtype)
-            return Val(
-                self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes
-            )
+            return Val(self, literal(item, dtype, lanes), dtype, lanes)
         if item.lanes >= lanes:
             return item
+        if item.is_complex:
+            return self.shuffle(item, item, [0] * lanes)
         vector = type_name(item.dtype, lanes)
         first = self.pure(f"insertelement {vector} poison, {item}, i32 0", item.dtype, lanes)
         return self.shuffle(first, first, [0] * lanes)
@@ -275,6 +122,8 @@ class Fn:
         return Val(self, f"<{', '.join(f'i64 {number}' for number in numbers)}>", I64, len(numbers))
 
     def shuffle(self, x: Val, y: Val, picks: Sequence[int]) -> Val:
+        if x.is_complex:
+            return self.shuffle(x.flat, y.flat, [2 * n + i for n in picks for i in (0, 1)]).paired
         if len(picks) == 1:
             return self.pure(f"extractelement {x}, i32 {picks[0]}", x.dtype)
         mask = ", ".join(f"i32 {pick}" for pick in picks)
@@ -282,11 +131,31 @@ class Fn:
             f"shufflevector {x}, {y}, <{len(picks)} x i32> <{mask}>", x.dtype, len(picks)
         )
 
+    def pair(self, real: Any, imag: Any) -> Val:
+        """Complex numbers from their parts."""
+        lanes = self.alike(real, imag)[0].lanes
+        x, y = (self.value(part, lanes=max(lanes, 2)) for part in self.alike(real, imag))
+        return self.shuffle(x, y, [n + i * x.lanes for n in range(lanes) for i in (0, 1)]).paired
+
+    def _twice(self, mask: Int, lanes: int) -> Int:
+        """A mask for complex numbers, as one for their parts."""
+        if lanes == 1 or not isinstance(mask, Val):
+            return lanes == 1 or mask
+        return self.shuffle(mask, mask, [n // 2 for n in range(2 * lanes)])
+
     def select(self, condition: Int, yes: Any, no: Any) -> Any:
         if not isinstance(condition, Val):
             return yes if condition else no
         yes, no = (self.value(x, lanes=condition.lanes) for x in self.alike(yes, no))
+        if yes.is_complex and condition.lanes > 1:
+            return self.select(self._twice(condition, yes.lanes), yes.flat, no.flat).paired
         return self.pure(f"select {condition}, {yes}, {no}", yes.dtype, yes.lanes)
+
+    def any(self, flags: Val) -> Any:
+        if flags.lanes == 1:
+            return flags
+        name = f"vector.reduce.or.{suffix(BOOL, flags.lanes)}"
+        return self.pure(self.intrinsic(name, "i1", flags), BOOL)
 
     def minimum(self, x: Int, y: Int) -> Int:
         return self.select(x < y, x, y)
@@ -350,8 +219,13 @@ class Fn:
         """Adjacent items, or one at each of a vector of offsets. Lanes off the mask read as 0."""
         if dtype == BOOL:
             return self.load(address, offset, U8, lanes, mask).ne(0)
+        scattered, part = isinstance(offset, Val) and offset.lanes > 1, part_of(dtype)
+        if dtype.kind == "c" and scattered:
+            starts = address, address + part.itemsize
+            return self.pair(*(self.load(start, offset, part, lanes, mask) for start in starts))
+        if dtype.kind == "c":
+            return self.load(address, offset, part, 2 * lanes, self._twice(mask, lanes)).paired
         kind, place = type_name(dtype, lanes), self.pointer(address, offset)
-        scattered = isinstance(offset, Val) and offset.lanes > 1
         if lanes == 1 or (mask is True and not scattered):
             return self.effect(f"load {kind}, ptr {place}, align {dtype.itemsize}", dtype, lanes)
         name, where = _masked("gather" if scattered else "load", dtype, lanes, place)
@@ -361,8 +235,13 @@ class Fn:
     def store(self, item: Any, address: Int, offset: Int = 0, mask: Int = True) -> None:
         value = self.value(item)
         value = value.cast(U8) if value.is_bool else value
-        place = self.pointer(address, offset)
         scattered = isinstance(offset, Val) and offset.lanes > 1
+        if value.is_complex and scattered:
+            self.store(value.real, address, offset, mask)
+            return self.store(value.imag, address + value.flat.dtype.itemsize, offset, mask)
+        if value.is_complex:
+            return self.store(value.flat, address, offset, self._twice(mask, value.lanes))
+        place = self.pointer(address, offset)
         if value.lanes == 1 or (mask is True and not scattered):
             self.line(f"store {value}, ptr {place}, align {value.dtype.itemsize}")
             return
@@ -456,38 +335,3 @@ def _masked(action: str, dtype: DType, lanes: int, place: str) -> tuple[str, str
 def suffix(dtype: DType, lanes: int = 1) -> str:
     name = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_name(dtype)
     return name if lanes == 1 else f"v{lanes}{name}"
-
-
-def offset_of(number: Int) -> tuple[Val | None, int]:
-    if isinstance(number, Val):
-        return number.fn.offsets.get(number, (number, 0))
-    return None, number
-
-
-def factors(*numbers: Int) -> tuple[int, list[str]]:
-    """A product as a constant and run-time factors, whatever order it was multiplied in."""
-    constant, waiting = 1, list(numbers)
-    names: list[str] = []
-    while waiting and len(names) < 16:
-        number = waiting.pop()
-        if not isinstance(number, Val):
-            constant *= number
-        elif number in number.fn.products and len(waiting) < 16:
-            waiting += number.fn.products[number]
-        else:
-            names.append(number.text)
-    return constant, sorted([*names, *map(str, waiting)]) if constant else []
-
-
-def negate(condition: Int) -> Int:
-    return ~condition if isinstance(condition, Val) else not condition
-
-
-def equal(x: Int, y: Int) -> Int:
-    if x is y or not (isinstance(x, Val) or isinstance(y, Val)):
-        return x is y or bool(x == y)
-    return x.eq(y) if isinstance(x, Val) else y.eq(x)
-
-
-def ceil_div(x: Int, y: Int) -> Int:
-    return (x + (y - 1)) // y

@@ -5,7 +5,7 @@ from typing import Any
 
 from anabranch.native.feedback import Hint
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import F64, I32, I64, WORD, Int, Val
+from anabranch.native.llvm.numbers import I32, I64, WORD, Int, Val
 from anabranch.native.regions.exits import array_words, scalar_words
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
@@ -48,7 +48,7 @@ def address_of(code: Segment, value: Value) -> Any:
 
 
 def in_words(code: Segment, words: list[Any]) -> Val:
-    place = code.fn.scratch(WORD * max(len(words), 1))
+    place = code.fn.scratch(WORD * (len(words) + 1))  # a complex number at the end takes two
     for number, word in enumerate(words):
         code.fn.store(word, place, WORD * number)
     return place
@@ -144,9 +144,6 @@ def _unbox(code: Segment, thing: Val, hint: Hint, record: Int | None) -> Value:
         code.check(_has_type(code, thing, kind))
     if kind is type(None):
         return NONE
-    if kind is complex:
-        pair = (fn.load(thing, capi.PAYLOAD + WORD * n, F64) for n in range(2))
-        return Group(complex, tuple(Scalar(F64, part, True) for part in pair))
     if hint.items is not None:
         code.check(fn.load(thing, capi.LENGTH).eq(len(hint.items)))
         items = (fn.load(thing, capi.TUPLE_ITEMS + WORD * n) for n in range(len(hint.items)))

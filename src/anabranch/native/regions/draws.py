@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.llvm.ir import F64, I64, U8
 from anabranch.native.llvm.machine import name_address
+from anabranch.native.llvm.numbers import F64, I64, U8
 from anabranch.native.regions.inputs import is_random
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Decline, Entry, Scalar, Value

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I64, WORD, Fn, Val
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import I64, WORD, Val, room_for
 from anabranch.native.regions.inputs import SCALAR_KINDS, Inputs
 from anabranch.native.regions.segment import Slots
 from anabranch.native.regions.values import (
@@ -92,10 +93,10 @@ class ExitWriter:
                 if isinstance(value, Boxed)
                 else self.inputs.address(value)
             )
-            row, words = [structs.SAME_OBJECT, 0, 0, 0, 0], [1, thing]
+            row, words = [structs.SAME_OBJECT, 0, 0, 0, WORD], [1, thing]
         elif isinstance(value, Scalar):
             kind, words = scalar_words(fn, value)
-            row = [kind, id(value.dtype), 0, 0, 0]
+            row = [kind, id(value.dtype), 0, 0, room_for(value.dtype)]
         else:
             flags, words = capi.WRITEABLE * value.writeable, array_words(value)
             row = [structs.ARRAY, id(value.dtype), len(value.shape), flags, value.dtype.itemsize]
@@ -103,7 +104,7 @@ class ExitWriter:
         self.exit.table += row
         for word in words:
             fn.store(word, self.words, WORD * self.used)
-            self.used += 1
+            self.used += room_for(fn.value(word).dtype) // WORD
 
 
 def scalar_words(fn: Fn, value: Scalar) -> tuple[int, list[Any]]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.native.feedback import Hint
-from anabranch.native.llvm.ir import I64
+from anabranch.native.llvm.numbers import I64
 from anabranch.native.regions import boxing
 from anabranch.native.regions.inputs import ANYTHING, DICT_ITEMS, is_field, is_random
 from anabranch.native.regions.segment import Segment
@@ -43,7 +43,7 @@ _PLAIN = (
     CONTAINERS
     | _ITERATORS
     | {*map(type, _VIEWS), type(iter(np.empty(0))), type(None), type(...), slice, type}
-    | {int, complex, np.complex64, np.complex128, np.float16, np.ndarray}
+    | {int, np.float16, np.ndarray}
 )
 _TAME_MODULES = {"_heapq", "_bisect", "math", "cmath"}
 #: These keep their later operands, or give them back, without looking into them.
@@ -72,8 +72,6 @@ def kind_of(value: Value) -> type | None:
             return type(value.value)
         case Items():
             return list
-        case Group(kind=kind) if kind is complex:
-            return complex
         case Boxed() if value.checked:
             return value.hint.kind
     return None
@@ -144,7 +142,7 @@ def is_tame(code: Segment, op: Op, operands: Sequence[Value]) -> bool:
         return _is_tame_function(code, operands[0]) and all(map(_is_plain, operands[1:]))
     if op.effect is Effect.OPAQUE and op.name not in _CONSUMERS and op.rule != "advance":
         return False
-    if op.rounds and not any(_dtype(o) is not None or kind_of(o) is complex for o in operands):
+    if op.rounds and not any(_dtype(o) is not None for o in operands):
         # Its own gate decides, so that the bits never depend on which way it was reached.
         return False
     if op.name in _STORING:

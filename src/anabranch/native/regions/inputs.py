@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import WORD, Fn, Val
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import WORD, Val
 from anabranch.native.regions.values import (
     DTYPES,
     FIELDS,
@@ -34,7 +35,12 @@ from anabranch.native.support.crossing import GUARDED_FLAGS, ORDERED, UNIT_STRID
 from anabranch.native.support.structs import Context, Plan, Record
 from anabranch.ops import UNBOUND
 
-SCALAR_KINDS = {int: structs.PYTHON_INT, float: structs.PYTHON_FLOAT, bool: structs.PYTHON_BOOL}
+SCALAR_KINDS = {
+    int: structs.PYTHON_INT,
+    float: structs.PYTHON_FLOAT,
+    complex: structs.PYTHON_COMPLEX,
+    bool: structs.PYTHON_BOOL,
+}
 _ITERATORS = {type(iter(np.empty(0))), type(iter(range(0))), type(iter([]))}
 #: Larger extents gain nothing from being constants.
 _LARGEST_CONSTANT_EXTENT = 1024
@@ -230,7 +236,8 @@ class Inputs:
         if (kind in PYTHON_DTYPES and fits_a_word(thing)) or kind in DTYPES:
             dtype = PYTHON_DTYPES.get(kind) or DTYPES[kind]
             word = self._expect(entry, SCALAR_KINDS.get(kind, structs.NUMPY_SCALAR), kind)
-            return Scalar(dtype, self.fn.load(word, 0, dtype), kind in PYTHON_DTYPES)
+            place = word if kind in (int, bool) else self.fn.load(word) + capi.PAYLOAD
+            return Scalar(dtype, self.fn.load(place, 0, dtype), kind in PYTHON_DTYPES)
         if kind is np.ndarray:
             return self._array(entry)
         if thing is None or thing is UNBOUND or thing is ... or _names_a_dtype(thing):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from anabranch.native.llvm.ir import BOOL, I64, DType, Fn, Val, type_name
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import BOOL, I64, DType, Val, type_name
 from anabranch.native.regions.segment import Slots
 from anabranch.native.regions.values import (
     PYTHON_TYPES,

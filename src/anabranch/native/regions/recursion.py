@@ -4,10 +4,11 @@ An exit at depth boxes each waiting frame in turn, and Python then carries on wi
 """
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from anabranch.native.feedback import Hint
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I64, WORD, Val
+from anabranch.native.llvm.numbers import I64, WORD, Val, room_for
 from anabranch.native.regions.joins import Arrival, Leaf, Version, leaves, rebuild
 from anabranch.native.regions.region import Region
 from anabranch.native.regions.request import Lessons, Request
@@ -93,12 +94,13 @@ class RecursiveRegion(Region):
         words = [
             item for value in kept.values() for item, _, _ in leaves(value) if isinstance(item, Val)
         ]
-        if len(words) >= _FRAME_WORDS:
+        offsets = list(accumulate((room_for(word.dtype) for word in words), initial=WORD))
+        if offsets[-1] > WORD * _FRAME_WORDS:
             raise Decline("a call that keeps too many values")
         top = self._top.value
         code.check(top < self._bottom + WORD * _FRAME_WORDS * _MOST_FRAMES)
-        for number, word in enumerate([len(self._sites), *words]):
-            fn.store(word, top, WORD * number)
+        for offset, word in zip([0, *offsets], [len(self._sites), *words], strict=False):
+            fn.store(word, top, offset)
         self._top.value = top + WORD * _FRAME_WORDS
         freed = self._freed | (code.slots.keys() - live)
         self._sites.append(_Site(position, kept, freed, self._families))
@@ -166,12 +168,17 @@ class RecursiveRegion(Region):
             super()._write_waiting()
 
     def _pop(self, site: _Site, block: str) -> Slots:
-        fn, offsets = self.fn, iter(range(WORD, WORD * _FRAME_WORDS, WORD))
+        fn, end = self.fn, WORD
         fn.block, fn.known = block, {}
         top = self._top.value = self._top.value - WORD * _FRAME_WORDS
 
         def reload(leaf: Leaf) -> object:
-            return fn.load(top, next(offsets), leaf[1]) if isinstance(leaf[0], Val) else leaf[0]
+            nonlocal end
+            item, dtype, _ = leaf
+            if not isinstance(item, Val):
+                return item
+            offset, end = end, end + room_for(dtype)
+            return fn.load(top, offset, dtype)
 
         return {slot: rebuild(value, reload) for slot, value in site.slots.items()}
 

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from typing import Self
 
 from anabranch.gil import breathe
-from anabranch.native.llvm.ir import I64, WORD, Val
+from anabranch.native.llvm.numbers import I64, WORD, Val
 from anabranch.native.notes import Note
 from anabranch.native.regions.exits import ExitWriter
 from anabranch.native.regions.joins import Arrival, Version, choose, outline, shared_views

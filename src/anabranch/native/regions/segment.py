@@ -18,7 +18,8 @@ from anabranch.native.kernels.nest import Nest, Reduction, aligned_strides
 from anabranch.native.kernels.nest_writer import MOST_BLOCKS, PARTIAL_BYTES, run_nest
 from anabranch.native.kernels.reducers import State
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import F64, I64, U64, WORD, DType, Fn, Int, Val, equal
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import F64, I64, U64, WORD, DType, Int, Val, equal
 from anabranch.native.regions.inputs import Inputs
 from anabranch.native.regions.values import (
     Array,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from anabranch.native.feedback import Hint, hint_of
-from anabranch.native.llvm.ir import I64, Fn, Module
+from anabranch.native.llvm.ir import Fn, Module
+from anabranch.native.llvm.numbers import I64
 from anabranch.native.notes import Note
 from anabranch.native.regions import boxing, draws, guests
 from anabranch.native.regions.exits import Exit

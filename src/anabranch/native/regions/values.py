@@ -8,21 +8,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anabranch.native.feedback import Hint
-from anabranch.native.llvm.ir import BOOL, F64, I64, DType, Int, Val, factors
+from anabranch.native.llvm.numbers import BOOL, C128, F64, I64, DType, Int, Val, factors
 
 #: One type for each kind and width: C's `long long` has the same bits but is another scalar type.
 DTYPES = {
     dtype.type: dtype
-    for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
+    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
 }
-PYTHON_DTYPES = {bool: BOOL, int: I64, float: F64}
+PYTHON_DTYPES = {bool: BOOL, int: I64, float: F64, complex: C128}
 NUMBER_TYPES = frozenset[type]({*PYTHON_DTYPES, *DTYPES})
 PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 #: Types that are made from a few attributes, and so can be taken apart.
 FIELDS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     range: ("start", "stop", "step"),
-    complex: ("real", "imag"),
 }
 Shape: TypeAlias = tuple[Int, ...]
 

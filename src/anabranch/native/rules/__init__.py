@@ -25,6 +25,7 @@ from anabranch.ops import Op
 
 __all__ = [
     "apply_rule",
+    "complexes",
     "composites",
     "creation",
     "elementwise",
@@ -51,8 +52,6 @@ def apply_rule(
         signature.bind(code, op, *positional, **named)
     except TypeError:
         raise Decline("arguments that the generated kernel does not take") from None
-    if op.rule in ("operator", "in_place") and any(map(complexes.is_complex, operands)):
-        return complexes.compute(code, op, operands), 25
     if op.name[0] in ".@" and op.rule != "append" and not _has_attribute(positional, op.name[1:]):
         raise Decline("not an array")
     result = function(code, op, *positional, **named)
@@ -68,5 +67,13 @@ def apply_rule(
 def _has_attribute(operands: Sequence[Value], name: str) -> bool:
     receiver = operands[0] if operands else None
     if isinstance(receiver, Scalar):
-        return receiver.weak is False and name in ("item", "astype", "dtype", "shape", "ndim")
+        numpys = receiver.weak is False and name in (
+            "item",
+            "astype",
+            "dtype",
+            "shape",
+            "ndim",
+            "conj",
+        )
+        return numpys or name in ("real", "imag", "conjugate")
     return isinstance(receiver, Array | Lazy)

@@ -1,71 +1,70 @@
-"""Python's complex numbers, as pairs of floats. NumPy's are left to NumPy."""
+"""Making complex numbers, and taking them apart."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-
-from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import F64
+from anabranch.native.llvm.numbers import BOOL, C128, F64, part_of
 from anabranch.native.regions.segment import Segment
-from anabranch.native.regions.values import Decline, Group, Scalar, Value
-from anabranch.native.rules.dtypes import as_value, convert
+from anabranch.native.regions.values import Array, Decline, Lazy, Numeric, Scalar, Value, constant
+from anabranch.native.rules import elementwise, scalars
+from anabranch.native.rules.dtypes import as_value, convert, numeric, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
-
-def is_complex(value: Value) -> bool:
-    return isinstance(value, Group) and value.kind is complex
-
-
-def _real(code: Segment, value: Value) -> Any:
-    if not isinstance(value, Scalar):
-        raise Decline("a part that is not a real number")
-    return as_value(code, convert(code, value, F64))
-
-
-def _parts(code: Segment, value: Value) -> list[Any]:
-    if isinstance(value, Group) and value.kind is complex:
-        return [_real(code, part) for part in value.items]
-    if not isinstance(value, Scalar) or value.weak is not True:
-        raise Decline("complex arithmetic of NumPy's")
-    return [_real(code, value), code.fn.value(0.0, F64)]
-
-
-def _pair(*parts: Any) -> Group:
-    return Group(complex, tuple(Scalar(F64, part, True) for part in parts))
-
-
-def compute(code: Segment, op: Op, operands: Sequence[Value]) -> Value:
-    """Python's own formulas, for results where its versions agree: finite, with no zero to sign."""
-    (a, b), *other = (_parts(code, operand) for operand in operands)
-    exponent = operands[-1]
-    if op.variant is np.absolute:
-        size = capi.call(code.fn, "hypot", F64, a, b)
-        code.check(size < math.inf)
-        return Scalar(F64, size, True)
-    if op.variant is np.negative:
-        return _pair(-a, -b)
-    c, d = other[0] if other else (a, b)
-    if op.variant is np.power and isinstance(exponent, Scalar) and exponent.value == 2:
-        (c, d), formula = (a, b), _FORMULAS[np.multiply]
-    elif (formula := _FORMULAS.get(op.variant)) is None:
-        raise Decline("complex arithmetic that only Python does")
-    real, imaginary = formula(a, b, c, d)
-    code.check(code.emit.absolute(real) + code.emit.absolute(imaginary) < math.inf)
-    if not all(map(is_complex, operands)):
-        code.check(real.ne(0.0) & imaginary.ne(0.0))
-    return _pair(real, imaginary)
-
-
-_FORMULAS: dict[Any, Any] = {
-    np.add: lambda a, b, c, d: (a + c, b + d),
-    np.subtract: lambda a, b, c, d: (a - c, b - d),
-    np.multiply: lambda a, b, c, d: (a * c - b * d, a * d + b * c),
-}
+_ZERO = constant(0)
 
 
 @rule("complex")
-def _complex(code: Segment, op: Op, real: Value, imaginary: Value, /) -> Value:
-    return _pair(_real(code, real), _real(code, imaginary))
+def _complex(code: Segment, op: Op, real: Value, imag: Value = _ZERO, /) -> Value:
+    if imag is _ZERO:
+        return replace(convert(code, scalars.scalar(real), C128), weak=True)
+    parts = (as_value(code, convert(code, scalars.scalar(each), F64)) for each in (real, imag))
+    return Scalar(C128, code.fn.pair(*parts), True)
+
+
+def copied_part(code: Segment, value: Numeric, name: str) -> Numeric:
+    """The real or the imaginary part, for arithmetic: it need not be a view."""
+    if isinstance(value, Scalar):
+        return Scalar(part_of(value.dtype), getattr(value.value, name), value.weak)
+    return Lazy(part_of(value.dtype), value.shape, lambda emit, z: getattr(z, name), [value])
+
+
+def squared_size(code: Segment, value: Numeric) -> Numeric:
+    if value.dtype.kind != "c":
+        return elementwise.apply(code, "np.square", value)
+    parts = (squared_size(code, copied_part(code, value, name)) for name in ("real", "imag"))
+    return elementwise.apply(code, "np.add", *parts)
+
+
+@rule("part")
+def _part(code: Segment, op: Op, value: Value, /) -> Value:
+    number = value if isinstance(value, Scalar) else tensor(value)
+    if number.dtype.kind != "c":
+        code.check(op.variant == "real" and number.dtype != BOOL, "a part that is not there")
+        return number
+    if isinstance(number, Scalar):
+        return copied_part(code, number, op.variant)
+    array, dtype = code.force(number), part_of(number.dtype)
+    narrow: Array = replace(array, dtype=dtype)
+    offset = dtype.itemsize * (op.variant == "imag")
+    return narrow.view(array.shape, array.strides, offset, array.order)
+
+
+@rule("conjugate")
+def _conjugate(code: Segment, op: Op, value: Value, /) -> Value:
+    number = value if isinstance(value, Scalar) else tensor(value)
+    if number.dtype.kind != "c":
+        code.check(number.dtype != BOOL, "the conjugate of a bool")
+        return number
+    result = elementwise.apply(code, "np.conjugate", number)
+    return replace(result, weak=number.weak) if isinstance(number, Scalar) else result
+
+
+@rule("angle")
+def _angle(code: Segment, op: Op, z: Value, /) -> Value:
+    number = numeric(code, z)
+    if number.dtype.kind != "c":
+        raise Decline("the angle of a real number")
+    elementwise.require_c_order([number])
+    elementwise.check_forward(code, [number])
+    parts = (copied_part(code, number, name) for name in ("imag", "real"))
+    return elementwise.apply(code, "np.arctan2", *parts)

@@ -2,7 +2,7 @@
 
 import math
 
-from anabranch.native.llvm.ir import BOOL, F64
+from anabranch.native.llvm.numbers import BOOL, F64
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     NONE,

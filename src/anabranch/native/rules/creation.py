@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anabranch.native.llvm.ir import F64, I64, DType, Int, Val, ceil_div
+from anabranch.native.llvm.numbers import F64, I64, DType, Int, Val, ceil_div
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     NONE,
@@ -83,7 +83,7 @@ def _arange(code: Segment, op: Op, /, *bounds: Value, dtype: Value | None = None
     wanted = dtype_option(dtype, I64)
     # Where every item is exact in the wanted dtype, it does not matter how NumPy steps.
     limit = 1 << (40 if wanted.itemsize == 8 else 24)
-    if wanted.itemsize < 4 or wanted.kind == "u":
+    if wanted.itemsize < 4 or wanted.kind in "uc":
         raise Decline(f"a range of {wanted}")
     for number in (start, stop, step):
         code.check((number > -limit) & (number < limit), "a very long range")

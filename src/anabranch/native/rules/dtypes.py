@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.native.llvm.ir import BOOL, F64, I32, I64, U64, DType, Int, Val
+from anabranch.native.llvm.numbers import BOOL, F64, I32, I64, U64, DType, Int, Val
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     DTYPES,
@@ -60,7 +60,7 @@ def dtype_option(value: Value | None, default: DType) -> DType:
 
 
 def _readings(value: Numeric) -> list[Any]:
-    """What a value may be to NumPy's promotion: its dtype, or Python's weak int or float."""
+    """What a value may be to NumPy's promotion: its dtype, or Python's weak number."""
     if not isinstance(value, Scalar) or value.weak is False or value.dtype == BOOL:
         return [value.dtype]
     return [PYTHON_TYPES[value.dtype]] + [value.dtype] * isinstance(value.weak, Val)
@@ -115,15 +115,21 @@ def _in_range(value: Any, source: DType, dtype: DType) -> Int:
     return (value >= max(limits.min, own.min)) & (value <= min(limits.max, own.max))
 
 
+def check_cast(source: DType, dtype: DType) -> None:
+    if source.kind == "c" and dtype.kind not in "cb":
+        raise Decline("a complex number for a real one")
+
+
 def convert(code: Segment, scalar: Scalar, dtype: DType) -> Scalar:
     """A scalar in another dtype. One that does not fit is left for NumPy to report."""
     value = scalar.value
+    check_cast(scalar.dtype, dtype)
     if dtype.kind in "iu":
         code.check(_in_range(value, scalar.dtype, dtype), f"a number that {dtype} cannot hold")
     if not isinstance(value, Val):
         with np.errstate(over="ignore"):
             return Scalar(dtype, dtype.type(value).item())
-    if dtype.kind == "f" and scalar.weak is True:
+    if dtype.kind in "fc" and scalar.weak is True and value.is_whole:
         value = value.cast(F64)
     return Scalar(dtype, value.cast(dtype))
 

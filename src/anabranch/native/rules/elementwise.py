@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.native.kernels.complexes import multiplies_alike_backwards
 from anabranch.native.kernels.nest import BORROWED_COST
-from anabranch.native.llvm.ir import BOOL, DType
-from anabranch.native.regions.segment import Segment
+from anabranch.native.llvm.numbers import BOOL, DType, equal, negate
+from anabranch.native.regions.segment import Segment, apart, same_view
 from anabranch.native.regions.values import (
     NONE,
     Array,
@@ -20,11 +21,13 @@ from anabranch.native.regions.values import (
     Value,
     constant,
     settled,
+    size_of,
     static,
 )
 from anabranch.native.rules import scalars
 from anabranch.native.rules.dtypes import (
     astype,
+    check_cast,
     common_dtype,
     convert,
     dtype_option,
@@ -40,6 +43,9 @@ _MOST_NODES = 80
 #: Hundredths of a nanosecond for each item, where that is more than an addition's.
 _COSTS = {np.divide: 15, np.sqrt: 25, np.floor_divide: 200, np.remainder: 200}
 _ROUNDING_COST = 50
+_PRODUCTS = np.multiply, np.square
+_COMPLEX_COSTS: dict[Any, int] = {np.divide: 100, np.exp: 200, **dict.fromkeys(_PRODUCTS, 20)}
+_COMPLEX_COSTS |= dict.fromkeys((np.add, np.subtract, np.negative, np.conjugate), 6)
 
 
 def broadcast(code: Segment, shapes: Sequence[Shape]) -> Shape:
@@ -102,6 +108,7 @@ def cast(code: Segment, value: Numeric, dtype: DType) -> Numeric:
         return convert(code, value, dtype)
     if value.dtype == dtype:
         return value
+    check_cast(value.dtype, dtype)
     return Lazy(dtype, value.shape, lambda emit, x: astype(x, dtype), [value])
 
 
@@ -112,6 +119,8 @@ def apply(code: Segment, op: Op | str, *values: Value, any_layout: bool = False)
     operands = [numeric(code, value) for value in values]
     if all(isinstance(operand, Scalar) for operand in operands):
         if op.rule != "ufunc" and not all(isinstance(value, Scalar) for value in values):
+            is_real = all(operand.dtype.kind != "c" for operand in operands)
+            code.check(is_real or op.variant is not np.power, "a power of an array with no axes")
             op = OPS[f"np.{op.variant.__name__}"]
         return scalars.compute(code, op, operands)  # type: ignore[arg-type, return-value]
     if not any_layout:
@@ -123,16 +132,44 @@ def apply(code: Segment, op: Op | str, *values: Value, any_layout: bool = False)
         raise Decline(f"no native row for {dtype}")
 
     def formula(emit: Any, *items: Any) -> Any:
-        return scalars.evaluate(emit, op, *(item.cast(dtype) for item in items))
+        return emit.evaluate(op, *(item.cast(dtype) for item in items))
 
-    cost = BORROWED_COST if not op.formula else _ROUNDING_COST if op.rounds else 3
     prepared = [_prepared(code, operand, dtype) for operand in operands]
-    return lazy(code, result, formula, prepared, _COSTS.get(op.variant, cost))
+    value = lazy(code, result, formula, prepared, _cost(op, dtype))
+    if _has_two_loops(op, dtype):
+        if not (op.variant is np.multiply and multiplies_alike_backwards(dtype)):
+            check_forward(code, operands)
+        code.check(len(value.shape) < 2 or negate(equal(size_of(value.shape), 1)), "a single item")
+    return value
+
+
+def _cost(op: Op, dtype: DType) -> int:
+    if dtype.kind == "c":
+        return _COMPLEX_COSTS.get(op.variant, BORROWED_COST)
+    return _COSTS.get(
+        op.variant, _ROUNDING_COST if op.rounds else 3 if op.formula else BORROWED_COST
+    )
+
+
+def _has_two_loops(op: Op, dtype: DType) -> bool:
+    """Whether NumPy may have a vector loop, and a plain one with other bits for odd operands."""
+    if dtype.kind == "c":
+        return op.variant in (*_PRODUCTS, np.absolute, np.power)
+    return not op.formula
+
+
+def check_forward(code: Segment, operands: Sequence[Value]) -> None:
+    """NumPy's vector loops, whose bits we give, are not for arrays that run backwards."""
+    for operand in map(settled, operands):
+        for stride in (operand.explicit_strides or ()) if isinstance(operand, Array) else ():
+            code.check(stride >= 0, "a reversed operand")
 
 
 def _simple_power(
     code: Segment, op: Op, dtype: DType, base: Numeric, power: Numeric
-) -> Lazy | None:
+) -> Numeric | None:
+    if dtype.kind == "c":
+        return _complex_power(code, op, base, power)
     if not (isinstance(power, Scalar) and power.is_constant and base.dtype != BOOL):
         return None
     if op.rule != "ufunc" and power.value == 0.5 and power.weak and base.dtype.kind == "f":
@@ -147,6 +184,16 @@ def _simple_power(
         return product
 
     return lazy(code, dtype, formula, [base])
+
+
+def _complex_power(code: Segment, op: Op, base: Numeric, power: Numeric) -> Numeric | None:
+    if op.rule == "ufunc" or not isinstance(power, Scalar):
+        return None
+    if power.weak is True and power.dtype.kind == "i" and power.value == 2:
+        return apply(code, "np.square", base)
+    # The operator has short cuts for small powers, which vary with NumPy's version.
+    code.check(power.dtype.kind == "c" or power.value > 2, "a small power of a complex array")
+    return None
 
 
 def assign(code: Segment, target: Array, value: Numeric) -> None:
@@ -168,6 +215,13 @@ def _into(code: Segment, op: Op, target: Value, operands: Sequence[Value]) -> Va
         array.shape
     ):
         raise Decline("a result that its output cannot take")
+    if _has_two_loops(op, loop_dtypes(op.variant, [numeric(code, x) for x in operands])[0]):
+        # Nor are they for an output that lies among its operands.
+        check_forward(code, [array])
+        code.check(negate(equal(size_of(array.shape), 1)), "a single item")
+        for other in map(settled, operands):
+            if isinstance(other, Array) and not same_view(other, array):
+                code.check(apart(code.fn, array, other))
     assign(code, array, result)
     return array
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from anabranch.native.kernels.nest_writer import lane_mask
-from anabranch.native.llvm.ir import BOOL, I64, U64, Int, equal
+from anabranch.native.llvm.numbers import BOOL, I64, U64, Int, equal
 from anabranch.native.regions.segment import Segment, apart, same_view
 from anabranch.native.regions.values import (
     NONE,
@@ -285,9 +287,11 @@ def _at(code: Segment, op: Op, a: Value, indices: Value, b: Value, /) -> Value:
     keys = _keys(code, settled(indices))
     if not _is_fancy(keys) or array.dtype.char not in combine.rows:
         raise Decline("an unusual update")
+    if array.dtype.kind == "c" and combine.variant is np.multiply:
+        raise Decline("a product that NumPy rounds in a way of its own")
     if common_dtype([array, Scalar(value.dtype, 0)]) != array.dtype:
         raise Decline("an update that has to be cast")
-    _update(code, array, keys, value, lambda *pair: scalars.evaluate(code.emit, combine, *pair))
+    _update(code, array, keys, value, lambda *pair: code.emit.evaluate(combine, *pair))
     return NONE
 
 
@@ -296,6 +300,7 @@ def _searchsorted(code: Segment, op: Op, a: Value, v: Value, /, side: Value = _L
     if len(tensor(a).shape) != 1 or static(side) not in ("left", "right"):
         raise Decline("an unusual search")
     dtype = common_dtype([tensor(a), Scalar(scalars.scalar(v).dtype, 0)])
+    code.check(dtype.kind != "c", "a search among complex numbers")
     fn, array, key = code.fn, code.force(a), as_value(code, convert(code, scalars.scalar(v), dtype))
 
     def before(x: Any, y: Any) -> Any:

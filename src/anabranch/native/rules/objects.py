@@ -6,7 +6,7 @@ import numpy as np
 
 from anabranch.native.feedback import hint_of
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I64, WORD, Int, ceil_div, equal, negate
+from anabranch.native.llvm.numbers import I64, WORD, Int, ceil_div, equal, negate
 from anabranch.native.regions import boxing, guests
 from anabranch.native.regions.exits import scalar_words
 from anabranch.native.regions.inputs import DICT_ITEMS, holds_numbers

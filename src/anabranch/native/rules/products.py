@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from anabranch.native.kernels import gemm
-from anabranch.native.llvm.ir import F64, Val
+from anabranch.native.llvm.numbers import F64, Val
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Array, Decline, Scalar, Value, settled, size_of, static
 from anabranch.native.rules import elementwise, reductions, views
@@ -16,6 +16,7 @@ from anabranch.ops import Op
 
 #: Larger products go to BLAS, which is tuned for them on every machine.
 _MOST_MULTIPLICATIONS = 2.0**32
+_MOST_COMPLEX_MULTIPLICATIONS = 2.0**18
 
 
 def _with_unit_stride(code: Segment, array: Array) -> Array:
@@ -37,7 +38,11 @@ def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
     shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
     code.check((depth > 0) & (size_of(shape) > 0), "an empty product")
     work = size_of([n.cast(F64) if isinstance(n, Val) else float(n) for n in (*shape, depth)])
-    code.check(work <= _MOST_MULTIPLICATIONS, "a product that is large enough for BLAS")
+    is_dear = dtype.kind == "c" and min(ranks) > 1
+    code.check(
+        work <= (_MOST_COMPLEX_MULTIPLICATIONS if is_dear else _MOST_MULTIPLICATIONS),
+        "a product that is large enough for BLAS",
+    )
     code.flush()
     x, y = (code.force(elementwise.cast(code, settled(each), dtype)) for each in (a, b))
     for each in (x, y):
@@ -69,6 +74,14 @@ def _matmul(code: Segment, op: Op, left: Value, right: Value, /) -> Value:
     return result
 
 
+@rule("vdot")
+def _vdot(code: Segment, op: Op, a: Value, b: Value, /) -> Value:
+    if len(tensor(a).shape) != 1 or len(tensor(b).shape) != 1:
+        raise Decline("operands that have to be flattened")
+    is_complex = tensor(a).dtype.kind == "c"
+    return _matmul(code, op, elementwise.apply(code, "np.conjugate", a) if is_complex else a, b)
+
+
 @rule("einsum")
 def _einsum(code: Segment, op: Op, subscripts: Value, /, *operands: Value) -> Value:
     """A product and a sum, if some order of the letters reads every operand along its memory."""
@@ -87,7 +100,7 @@ def _einsum(code: Segment, op: Op, subscripts: Value, /, *operands: Value) -> Va
     except graphlib.CycleError:
         raise Decline("subscripts that transpose") from None
     dtype = common_dtype([*map(tensor, operands)])
-    if dtype.kind != "f" or any(getattr(operand, "order", None) for operand in operands):
+    if dtype.kind not in "fc" or any(getattr(operand, "order", None) for operand in operands):
         raise Decline("an unusual product")
     code.flush()
     product, *factors = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from anabranch.native.kernels.nest import Reduction
 from anabranch.native.kernels.reducers import reducer
-from anabranch.native.llvm.ir import BOOL, F64, I64, U64, DType, Val
+from anabranch.native.llvm.numbers import BOOL, F64, I64, U64, DType, Val, part_of
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     NONE,
@@ -23,7 +23,7 @@ from anabranch.native.regions.values import (
     size_of,
     static,
 )
-from anabranch.native.rules import elementwise, views
+from anabranch.native.rules import complexes, elementwise, views
 from anabranch.native.rules.dtypes import tensor
 from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
@@ -47,7 +47,9 @@ def reduce(
     for axis in axes if name.endswith(("max", "min")) else ():
         code.check(shape[axis] > 0, "an empty axis")
     name, by_position = {"any": "max", "all": "min"}.get(name, name), name.startswith("arg")
-    if dtype.kind == "f" and name in ("sum", "prod") and len(shape) > 1:
+    if dtype.kind == "c" and name != "sum":
+        raise Decline(f"no native row for {dtype}")
+    if dtype.kind in "fc" and name in ("sum", "prod") and len(shape) > 1:
         code.check_axes(shape)
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
     spread = [axis for axis, extent in enumerate(shape) if extent != 1]
@@ -57,7 +59,8 @@ def reduce(
     if marks and marks[-1] and not trailing:
         raise Decline("axes that do not adjoin")
     # Along the last axis, where NumPy sums pairwise, float64 makes a float32 sum as accurate.
-    plan = reducer(name, F64 if name == "sum" and dtype.kind == "f" and trailing else dtype)
+    widens = name == "sum" and dtype.kind in "fc" and trailing
+    plan = reducer(name, np.promote_types(dtype, F64) if widens else dtype)
     terms, result = [elementwise.cast(code, value, dtype)], I64 if by_position else dtype
     if by_position:
         steps = c_strides([n if axis in axes else 1 for axis, n in enumerate(shape)], 1)
@@ -95,11 +98,11 @@ def _operand(code: Segment, a: Value, axis: Value) -> tuple[Numeric, list[int]]:
 
 
 def _sum_dtype(dtype: DType) -> DType:
-    return {"f": dtype, "u": U64}.get(dtype.kind, I64)
+    return {"f": dtype, "c": dtype, "u": U64}.get(dtype.kind, I64)
 
 
 def _float_dtype(dtype: DType) -> DType:
-    return dtype if dtype.kind == "f" else F64
+    return dtype if dtype.kind in "fc" else F64
 
 
 def _divide(code: Segment, value: Numeric, count: Any) -> Numeric:
@@ -154,9 +157,9 @@ def _spread(
     by_axis = len(axes) < len(array.shape)
     mean = _divide(code, reduce(code, "sum", array, dtype, axes, by_axis, last=False), count)
     deviation = elementwise.apply(code, "np.subtract", array, mean)
-    squares = elementwise.apply(code, "np.square", deviation)
+    squares = complexes.squared_size(code, deviation)
     variance = _divide(
-        code, reduce(code, "sum", squares, dtype, axes, keep, last=False), count - lost
+        code, reduce(code, "sum", squares, squares.dtype, axes, keep, last=False), count - lost
     )
     return variance if op.variant == "var" else elementwise.apply(code, "np.sqrt", variance)
 
@@ -176,9 +179,9 @@ def _norm(
     is_plain = len(axes) == 1 and isinstance(order, int | float)
     if (order is not None and not is_plain) or (len(axes) > 2 and not views.is_none(axis)):
         raise Decline("a matrix norm")
-    value = elementwise.cast(code, value, dtype)
+    value, dtype = elementwise.cast(code, value, dtype), part_of(dtype)
     if order in (None, 2):
-        squares = elementwise.apply(code, "np.square", value)
+        squares = complexes.squared_size(code, value)
         return elementwise.apply(code, "np.sqrt", reduce(code, "sum", squares, dtype, axes, keep))
     if order not in (1, float("inf")):
         raise Decline("an unusual norm")
@@ -199,7 +202,7 @@ def _cumsum(code: Segment, op: Op, a: Value, /, axis: Value = NONE) -> Value:
     result = code.allocate(dtype, shape)
     code.work_here(size_of(shape))
     with fn.count(0, rows[0]) as row:
-        running = fn.var(-0.0, dtype)
+        running = fn.var(complex(-0.0, -0.0) if dtype.kind == "c" else -0.0, dtype)
         with fn.count(row * rows[1], (row + 1) * rows[1]) as at:
             running.value += fn.load(array.data, at * array.dtype.itemsize, array.dtype).cast(dtype)
             fn.store(running.value, result.data, at * dtype.itemsize)

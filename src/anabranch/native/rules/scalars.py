@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import BOOL, F32, F64, I32, I64, U64, DType, Int, Val, negate
+from anabranch.native.llvm.numbers import (
+    BOOL,
+    C128,
+    F32,
+    F64,
+    I32,
+    I64,
+    U64,
+    DType,
+    Int,
+    Val,
+    negate,
+)
 from anabranch.native.regions import boxing, guests
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
@@ -24,7 +36,15 @@ from anabranch.native.regions.values import (
     integer,
     truth,
 )
-from anabranch.native.rules.dtypes import Ambiguous, as_value, convert, loop_dtypes, numeric
+from anabranch.native.rules import complex_scalars
+from anabranch.native.rules.dtypes import (
+    Ambiguous,
+    as_value,
+    convert,
+    loop_dtypes,
+    numeric,
+    supported,
+)
 from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
 
@@ -63,15 +83,7 @@ def truth_of(code: Segment, value: Value) -> Int:
 def cast_at_edge(code: Segment, value: Value, dtype: DType) -> Value:
     if isinstance(value, Array | Lazy) and value.dtype == dtype:
         return value
-    if dtype.kind not in "biuf" or dtype.char in "eg":
-        raise Decline(f"no native row for {dtype}")
-    return convert(code, scalar(value), dtype)
-
-
-def evaluate(emit: Any, op: Op, *operands: Val) -> Any:
-    """One item, or one vector, of an elementwise op whose operands are already cast."""
-    result = op.formula(emit, *operands) if op.formula else None
-    return emit.numpy_loop(op.variant, *operands) if result is None else result
+    return convert(code, scalar(value), supported(dtype))
 
 
 def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
@@ -82,12 +94,16 @@ def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
     known = weak is True and all(operand.is_constant for operand in operands)
     if known and (folded := _fold(op, operands)):
         return folded
+    if op.rule != "ufunc" and any(operand.dtype.kind == "c" for operand in operands):
+        return complex_scalars.compute(code, op, operands)
     if weak is not False and ufunc not in _LOGICAL and all(o.dtype == BOOL for o in operands):
         # Python's bools count as integers, and NumPy's do not.
         if weak is not True:
             raise Ambiguous
         operands = [integer(convert(code, operand, I64).value) for operand in operands]
     dtype, result = loop_dtypes(ufunc, operands)
+    if dtype.kind == "c" and ufunc is np.square:
+        raise Decline("a single item")
     if dtype.char not in op.rows and not (ufunc is np.power and dtype == I64):
         raise Decline(f"no native row for {dtype}")
     if weak is not False and dtype == F64 and (ufunc is np.divide or result == BOOL):
@@ -111,7 +127,7 @@ def compute(code: Segment, op: Op, operands: Sequence[Scalar]) -> Value:
             return Scalar(result, _exact(code, op, numbers), weak)
         if dtype == I64 and ufunc in _SAFE_WHEN:
             code.check(_SAFE_WHEN[ufunc](*values))
-    return Scalar(result, evaluate(code.emit, op, *values), weak)
+    return Scalar(result, code.emit.evaluate(op, *values), weak)
 
 
 _OVERFLOWING: dict[Any, str] = {np.add: "sadd", np.subtract: "ssub", np.multiply: "smul"}
@@ -131,8 +147,8 @@ def _fold(op: Op, operands: Sequence[Scalar]) -> Value | None:
         result = op.kernel(*(operand.value for operand in operands))
     except (ArithmeticError, TypeError, ValueError):
         raise Decline("arithmetic that fails") from None
-    if type(result) is complex or not fits_a_word(result):
-        raise Decline("a result that is complex or very large")
+    if not fits_a_word(result):
+        raise Decline("a very large integer")
     return constant(result)
 
 
@@ -159,7 +175,7 @@ def _exact(code: Segment, op: Op, numbers: Sequence[Scalar]) -> Any:
         _checked(code, _OVERFLOWING[op.variant], x, y)
     if op.variant is np.add and numbers[1].is_constant:
         return x + numbers[1].value
-    return evaluate(code.emit, op, x, y)
+    return code.emit.evaluate(op, x, y)
 
 
 def _checked(code: Segment, name: str, x: Val, y: Val) -> Val:
@@ -223,8 +239,8 @@ def _classify(code: Segment, op: Op, value: Value, /) -> Value:
 @rule("to_integer")
 def _to_integer(code: Segment, op: Op, value: Value, /) -> Value:
     number = scalar(numeric(code, value) if op.variant in ("int", "index") else value)
-    if number.dtype == BOOL and op.variant != "int":
-        raise Decline("a bool for a number")
+    if number.dtype.kind == "c" or (number.dtype == BOOL and op.variant != "int"):
+        raise Decline(f"rounding of a {describe(number)}")
     if number.dtype.kind != "f":
         if op.variant in ("int", "index", "round") or number.weak is True:
             return integer(convert(code, number, I64).value)
@@ -259,5 +275,5 @@ def _item(code: Segment, op: Op, value: Value, /) -> Value:
         for extent in value.shape:
             code.same(extent, 1)
         value = Scalar(value.dtype, code.fn.load(code.force(value).data, 0, value.dtype))
-    dtype = {"b": BOOL, "f": F64}.get(scalar(value).dtype.kind, I64)
+    dtype = {"b": BOOL, "f": F64, "c": C128}.get(scalar(value).dtype.kind, I64)
     return Scalar(dtype, convert(code, scalar(value), dtype).value, True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from anabranch.native.llvm.ir import BOOL, Int, Val, ceil_div, equal, negate, offset_of
+from anabranch.native.llvm.numbers import BOOL, Int, Val, ceil_div, equal, negate, offset_of
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     NONE,

@@ -4,7 +4,8 @@ An object is held by a record, as an array is, so that it can be let go of witho
 """
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I32, I64, WORD, Fn, Module
+from anabranch.native.llvm.ir import Fn, Module
+from anabranch.native.llvm.numbers import I32, I64, WORD
 from anabranch.native.support.structs import BORROWED, Context, Plan, Record
 
 

@@ -2,7 +2,7 @@
 
 An input's row is `where, kind, expected`, and for an array goes on `rank, flags, class, itemsize,
 extents...`. It becomes one word, or a record followed by extents and strides. An output's row is
-`kind, dtype, rank, flags, itemsize`, and its words are `weak, value` or `record, data, whole,
+`kind, dtype, rank, flags, itemsize`, and its words are `weak, value...` or `record, data, whole,
 extents..., strides...`.
 """
 
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import F64, I32, I64, U8, WORD, Fn, Int, Module, Val, Var
+from anabranch.native.llvm.ir import Fn, Module, Var
+from anabranch.native.llvm.numbers import F64, I32, I64, U8, WORD, Int, Val
 from anabranch.native.support import structs
 from anabranch.native.support.memory import SIZE_CLASSES, argument
 from anabranch.native.support.structs import BORROWED, Context, Plan, Record
@@ -102,8 +103,6 @@ def _read_inputs(module: Module) -> None:
                 _miss_if(fn, fn.load(overflow, 0, I32).ne(0) ^ kind.ne(structs.PYTHON_INT))
             _miss_if(fn, seen.ne(expected))
             fn.store(fn.select(kind.eq(structs.PYTHON_INT), number.value, thing), word)
-            with fn.when(kind.eq(structs.PYTHON_FLOAT) | kind.eq(structs.NUMPY_SCALAR)):
-                fn.store(fn.load(thing, capi.PAYLOAD), word)
             with fn.when(kind.eq(structs.PYTHON_BOOL)):
                 fn.store(thing.eq(capi.address_of(fn, "True", True)), word)
     fn.finish(1, "ab_read_inputs")
@@ -121,6 +120,9 @@ def _box_scalar(module: Module) -> None:
         fn.give(capi.call(fn, "PyLong_FromLongLong", I64, fn.load(place)))
     with fn.when(kind.eq(structs.PYTHON_FLOAT)):
         fn.give(capi.call(fn, "PyFloat_FromDouble", I64, fn.load(place, 0, F64)))
+    with fn.when(kind.eq(structs.PYTHON_COMPLEX)):
+        parts = fn.load(place, 0, F64), fn.load(place, WORD, F64)
+        fn.give(capi.call(fn, "PyComplex_FromDoubles", I64, *parts))
     truth = fn.load(place, 0, U8).cast(I64)
     fn.finish(capi.call(fn, "PyBool_FromLong", I64, truth), "ab_box_scalar")
 
@@ -208,7 +210,7 @@ def _box_all(module: Module) -> None:
             row = table + WORD * (1 + _OUTPUT_ROW * index)
             kind, dtype, rank, flags, itemsize = (fn.load(row, WORD * n) for n in range(5))
             is_array = kind.eq(structs.ARRAY)
-            at = _take(fn, place, fn.select(is_array, 3 + 2 * rank, 2))
+            at = _take(fn, place, fn.select(is_array, 3 + 2 * rank, 1 + itemsize // WORD))
             with fn.when(~is_array & late.eq(0)):
                 put(index, fn.call("ab_box_scalar", I64, kind, dtype, fn.load(at), at + WORD))
             with fn.when(is_array), fn.when(fn.load(at, 2 * WORD).ne(late)):

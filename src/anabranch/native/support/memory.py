@@ -3,7 +3,8 @@
 from typing import Any
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.ir import I32, I64, WORD, Fn, Int, Module
+from anabranch.native.llvm.ir import Fn, Module
+from anabranch.native.llvm.numbers import I32, I64, WORD, Int
 from anabranch.native.support.structs import (
     BORROWED,
     CURSOR,

@@ -2,7 +2,8 @@
 
 from typing import Any, ClassVar
 
-from anabranch.native.llvm.ir import WORD, Fn, Int
+from anabranch.native.llvm.ir import Fn
+from anabranch.native.llvm.numbers import WORD, Int
 
 
 class Struct:
@@ -101,8 +102,8 @@ class Plan(Struct):
 #: What a region is called with, before the objects that it reads through its slots.
 SLOTS, CURSOR, TANK, TEAM, FIRST_EXTRA = range(5)
 #: Kinds of input and output.
-SAME_OBJECT, SAME_TYPE, PYTHON_INT, PYTHON_FLOAT, PYTHON_BOOL, NUMPY_SCALAR, ARRAY = range(7)
-ANY_OBJECT = 7
+SAME_OBJECT, SAME_TYPE, ANY_OBJECT, ARRAY = range(4)
+PYTHON_INT, PYTHON_FLOAT, PYTHON_COMPLEX, PYTHON_BOOL, NUMPY_SCALAR = range(4, 9)
 #: In place of an extent: any but 1, which would broadcast.
 ANY_EXTENT = -1
 #: Exits that every region has.
