@@ -154,6 +154,8 @@ def _arguments(random):
         "v": lambda: array("N", grammar.DTYPES),
         "w": lambda: array("N", grammar.INTEGER_DTYPES),
         "m": lambda: array("(N, N)", grammar.DTYPES),
+        "y": lambda: random.choice(["0.5j", scalar(grammar.COMPLEX_DTYPES)]),
+        "z": lambda: array("N", grammar.COMPLEX_DTYPES),
         "r": lambda: array(random.choice("014"), grammar.DTYPES),
     }
     values = {name: makers[kind]() for kind, names in grammar.VARIABLES.items() for name in names}

@@ -11,6 +11,7 @@ No Python integer is multiplied by another without a bound, which in a loop woul
 
 INTEGER_DTYPES = "int8 int16 int32 int64 int64 int64 uint8 uint16 uint32 uint64".split()
 FLOAT_DTYPES = ["float64"] * 6 + ["float32"] * 5 + ["float16"]
+COMPLEX_DTYPES = ["complex128", "complex128", "complex64"]
 DTYPES = FLOAT_DTYPES * 2 + INTEGER_DTYPES + ["bool"]
 
 
@@ -28,6 +29,8 @@ VARIABLES = {
     "w": ["w0"],  # integer vectors of length N
     "m": ["m0", "m1"],  # N by N matrices
     "r": ["r0"],  # vectors of any length
+    "y": ["y0", "y1"],  # complex scalars
+    "z": ["z0", "z1"],  # complex vectors of length N
 }
 # Besides these, f0 and f1 are a vector and a matrix that stay floats, so that any value may be
 # stored in them; items, kept, pair, table and maybe are containers and an optional vector.
@@ -43,6 +46,8 @@ LEAVES = {
     "b": _each("(<V> > <f>)  (<V> <= <V>)  (<W> % 2 == 0)"),
     "m": _each("<M>  <M>  <M>  <M>.T  <M>[::-1]"),
     "r": _each("<R>  <R>  <V>[:<s>]  <V>[<s>:]"),
+    "y": _each("<Y>  <Y>  <Y>  <Z>[<s>]  1j  (0.6 - 0.8j)"),
+    "z": _each("<Z>  <Z>  <Z>  <Z>[::-1]"),
     "e": ["(<v> // 1 % 3)"],
     "E": ["(<m> // 1 % 3)"],
     "s": _each("0  1  -1  -2  <i> % N  <i> % N  (<i> + 1) % N  <N> % N  <K> % 3"),
@@ -84,7 +89,15 @@ BRANCHES = {
         (np.min(<m>) + False)  (np.abs(<v>).max())  (<e>.sum() + False)  (np.sum(<E>) + False)
         (<e>.prod() + False)  (<e> @ <e> + False)  items[-1]  items[<i> % len(items)]  pair[0]
         pair[1]  table['a']  first_above(<v>, <x>)  blend(<x>, <x>)  (<r>[0] if len(<R>) else <f>)
-        opaque(<x>)"""),
+        opaque(<x>)  <y>.real  <y>.imag  abs(<y>)  np.median(<v>)  np.linalg.det(<E> + np.eye(N))"""),
+    "y": _each("""
+        (<y> <+> <y>)  (<y> * <y>)  (<y> / <y>)  (<y> <+> <x>)  (<x> * <y>)  (<y> * <x>)  (<y> / <d>)
+        (<y> ** 2)  (-<y>)  <y>.conjugate()  complex(<x>, <f>)  complex(<y>)  <z>[<s>]  opaque(<y>)
+        (<y> if <c> else <y>)  np.conj(<y>)"""),
+    "z": _each("""
+        (<z> <+> <z>)  (<z> * <z>)  (<z> / <z>)  (<z> * <y>)  (<y> * <v>)  (<v> <+> <z>)  (<z> ** 2)
+        (<z> ** 3)  <z>.conj()  np.sqrt(<z>)  np.where(<b>, <z>, <y>)  <z>[<w> % 3]  <z>.copy()
+        np.roll(<z>, <s>)  <v>.astype(complex)  (<z> if <c> else <z>)"""),
     "c": _each("""
         (<x> <cmp> <x>)  (<x> <cmp> <x>)  (<n> <cmp> <n>)  (<k> <cmp> <n>)
         (<n> <cmp> <x>)  (not <c>)
@@ -102,11 +115,14 @@ BRANCHES = {
         (np.dot(<e>, <E>) + False)  (np.cumsum(<e>) + False)  np.zeros(N, <dtype>)
         np.ones_like(<v>)  np.full(N, <f>)  np.concatenate((<v>[1:], <v>[:1]))  blend(<v>, <v>)
         (<v> if <c> else <v>)  np.sort(<v> + False)  opaque(<v>)  smooth(<v>)
-        (<v> + <v>[:1])  (<v> if maybe is None else maybe)"""),
+        (<v> + <v>[:1])  (<v> if maybe is None else maybe)  <z>.real  <z>.imag
+        np.abs(<z>)  np.angle(<z>)  np.median(<m>, axis=<axis>)  np.r_[<f>, <v>[1:]]  np.diag(<m>)
+        np.linalg.solve(<E> + 99 * np.eye(N), <e> * 1.0)  (np.convolve(<e>, <e>[:2])[1:] + False)"""),
     "w": _each("""
         (<w> <+> <w>)  (<w> * <w>)  (<w> <+> <k>)  (<w> <&> <w>)  (<w> // <w>)  (<w> % <d>)
         (<w> >> <d>)  (<w> << <w>)  (~<w>)  (<w> + <b>)  <b>.astype(<integer>)  np.cumsum(<w>)
-        <m>.argmax(axis=<axis>)  np.where(<b>, <w>, <d>)  whole(<v>).astype(<integer>)"""),
+        <m>.argmax(axis=<axis>)  np.where(<b>, <w>, <d>)  whole(<v>).astype(<integer>)
+        np.argsort(<v>)"""),
     "b": _each("""
         (<v> <cmp> <v>)  (<v> <cmp> <x>)  (<w> <cmp> <n>)  (<b> <&> <b>)  (~<b>)  np.isfinite(<v>)
         (<m> > <x>).any(axis=<axis>)  np.logical_and(<v>, <b>)  <v>.astype(bool)"""),
@@ -116,11 +132,12 @@ BRANCHES = {
         (<E> @ <E> + False)  np.where(<b>, <m>, <m>)  np.roll(<m>, <s>, axis=<axis>)  <m>[<w> % 3]
         <m>.reshape(-1).reshape(N, N)  <m>.astype(<float>)  np.zeros_like(<m>)  np.eye(N)
         (<m> - (<m>.max(axis=<axis>, keepdims=True) + False))  blend(<m>, <v>)
-        ((<E>[:, None, :] * <E>[None, :, :]).sum(axis=2) + False)"""),
+        ((<E>[:, None, :] * <E>[None, :, :]).sum(axis=2) + False)  np.diag(<v>)  np.tril(<m>)
+        np.sort(<m> + False, axis=<axis>)  <m>[:, <w> % 3]  np.tile(<v>, (N, 1))  (<m>.T * <f>)"""),
     "r": _each("""
         <v>[<b>]  <R>[<R> > <x>]  <r>[1:]  <r>[::2]  <v>[<s>:<s>]  (<r> <*> <x>)  np.diff(<r>)
         np.concatenate([<r>, <v>])[-40:]  np.append(<r>, <f>)[-40:]  np.arange(<i> % 5)
-        np.array([<f>, <k>, <V>[0]])  np.zeros(<n> % 4)"""),
+        np.array([<f>, <k>, <V>[0]])  np.zeros(<n> % 4)  np.repeat(<r>, 2)[-40:]"""),
 }
 
 #: Lines of one statement are separated by "; ".
@@ -141,6 +158,8 @@ STATEMENTS = _each("""
     copy = <V>.copy(); copy[1:] = <d>; <V> = copy  bump(<V>, <s>)  np.add.at(f0, <w> % 3, <f>)
     items.append(<x>)  items.append(<x>)  items[-1] = <x>  items.append(<x>); <X> = items.pop(0)
     kept.append(<v>)  kept[:] = kept[-3:]  pair = (<x>, <x>)  <X>, <X> = pair  table['a'] = <x>
+    <Y> = <y>  <Y> <+>= <y>  <Y> *= <y>  <Z> = <z>  <Z> *= <z>  <Z> <+>= <y>  <Z>[<s>] = <y>
+    <Z>[<b>] *= <y>  <Z>.imag[1:] = <f>  np.fill_diagonal(f1, <x>)  f1[:, [0, 1]] = <m>[:, [1, 0]]
     maybe = <v> if <c> else None  <V>, <X> = split(<v>)  <X> = [<x> + j for j in range(3)][<i> % 3]
 """)
 
@@ -156,7 +175,7 @@ HAZARDS = _each("""
 ROUNDED = _each("""
     np.exp(-np.abs(<v> * 1.0))  np.tanh(<v>)  np.log(np.abs(<v> * 1.0) + 1)  np.tanh(<x> * 1.0)
     (<v> % 1.5).sum()  (<m> % 1.5).mean(axis=<axis>)  (<m> % 1.5) @ (<v> % 1.5)  <e>.std()
-    np.linalg.norm(<v> % 1.5)
+    np.linalg.norm(<v> % 1.5)  np.abs(np.exp(1j * (<v> % 1.5)) + 2)  np.fft.fft(<v> % 1.5).real[0]
 """)
 
 LOOPS = _each("""

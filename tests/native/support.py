@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from anabranch.native.llvm import machine
+from anabranch.native.regions.straight import Straight
 from tests.differential.compare import EXACT, compiled, difference, outcome, sharing_difference
 
 
@@ -22,6 +23,21 @@ def regions():
 
     with mock.patch.object(machine.MachineCode, "__init__", record):
         yield texts
+
+
+@contextmanager
+def natively(cases):
+    """Inside the block, a library call has to be compiled for each of the cases."""
+    compiled_calls, write = set(), Straight._generated
+
+    def record(self, op, task, operands):
+        result = write(self, op, task, operands)
+        compiled_calls.update([task.outputs] * op.heavy)
+        return result
+
+    with mock.patch.object(Straight, "_generated", record):
+        yield
+    assert len(compiled_calls) >= len(cases)
 
 
 def check(function, make=tuple, *, mode="eager", tolerance=EXACT, uses="@region"):

@@ -91,6 +91,39 @@ TABLE = {
         divmod(n, -3)  divmod(x, n)  divmod(k[0], n)  m[[0, n]]  m[[n, 0]] = m[[0, n]]; m.copy()""",
         """np.isclose(v, v[1:])  np.cross(v, v)  np.flip(v, n)  divmod(n, n - n)  m[[n, 9]]""",
     ),
+    "diagonal fill_diagonal triangle split repeat tile unravel_index linspace": (
+        """np.diag(v)  np.diag(k[::-2] + n)  np.diag(m)  np.diag(v, 1)  np.diag(v[:0])  f.diagonal()
+        np.diagonal(t)  np.trace(m // 1)  (m > 0).trace()  np.diag(mask).trace()  np.identity(n)
+        np.fill_diagonal(m, x); m.copy()  np.fill_diagonal(f.T, n); f.copy()  np.tril(m)  np.triu(f)
+        a = np.diag(k); np.fill_diagonal(a, x); a  np.triu(m, n)  np.tril(m > 0, k=-n)  np.tril(v)
+        a, b = np.split(v, 2); a, b  a, b, c = np.split(m, [1, 1 + n], axis=1); a, b, c
+        a, b = np.split(f, (n,)); a, b  a, b, c = np.split(v, [4, n]); a, b, c  np.split(v, 2)
+        a, b = np.split(v, [-n]); a, b  a, b = np.split(v, [99]); a, b  np.repeat(v, n)  f.repeat(2)
+        m.repeat(n, axis=0)  np.repeat(t, 3, 1)  v.repeat(0)  np.repeat(at, at + 1)  np.repeat(x, n)
+        np.tile(v, n)  np.tile(v, (n, 2))  np.tile(m, 2)  np.tile(t, [2, 1])  np.tile(f, (1, 1))
+        np.tile(v, 0)  np.unravel_index(m.argmax(), m.shape)  np.unravel_index(n, (2, 1, 3))
+        np.unravel_index(at + 1, m.shape)  np.linspace(0, x)  np.linspace(-x, v[0], 7 * n)
+        np.linspace(n, 9, 11, endpoint=False)  np.linspace(x, x, 3)  np.linspace(0, 1, n)
+        np.linspace(t[0, 0, 0], 1, 3)  np.linspace(0, 1j, 3)  np.linspace(0, np.inf, 3)
+        np.column_stack([v, k])  np.column_stack((m.T, v))  np.column_stack([m, at])  np.r_[x, v]
+        np.r_[k, n]  np.r_[t[0, 0], x]  np.r_[n, 2]  np.r_[v]  np.r_[:n]  np.r_[m, m]
+        np.r_[mask, n]""",
+        """np.diag(t)  np.diag(m)[0] = x; m  np.fill_diagonal(v, x); v  a, b = np.split(v[1:], 2); a
+        a, b = np.split(v, 1); a  v.repeat(-n)  np.tile(v, -n)  np.unravel_index(9 * n, (2, 2))
+        np.unravel_index(-n, (2, 2))  np.unravel_index(x, (3,))  np.linspace(0, 1, -n)  np.trace(v)
+        np.column_stack([v, v[1:]])  np.r_[k, n << 40]  np.fill_diagonal(np.diag(k), n << 70); k""",
+    ),
+    "operands in Fortran's order, and columns that are picked": (
+        """f * x  f + f  -m.T  f * v  f - at[:, None]  f + m  np.tan(f)  m.T[::2] > 0  f[:n] * 2
+        f[::-1] * 2  np.broadcast_to(v, (3, len(v))).T + 1  (f * 2).flags.owndata  t.T * 2  w.T * 1j
+        a = f * 2; a, a[1:], a.T  a = f[:, :4] * 2; a += 1; a  (f * 2).ravel()  f.max(0)
+        f.argmin(1)  f.argmax()  m.T.min()  (f > 0).sum(1, keepdims=True)  m[:, [0, n]]
+        f[1:, at]  m[::-1, mask]  m[[0, n], :]  m[:, at] = x; m.copy()  f[at, 1:]
+        m[:, [0, n]] = m[:, [n, 0]]; m.copy()
+        m[:, at] = v[:4]; m.copy()  f[:, mask] *= 2; f.copy()  m[:, at[:0]]  m[:, [n]]
+        (np.ones((70, 70)).T * x).flags.owndata  (np.ones((70, 90)).T * x)[1:]""",
+        "f + f.T  m[:, at + 9]  m[:, at] = m; m  m[:, mask[1:]]",
+    ),
     "setitem fill_in_place": (
         """v[n] = x; v.copy()  m[n, -1] = n; m.copy()  m[n] = v; m.copy()  m[:, n] = x; m.copy()
         k[n] = x; k.copy()  m[1:] = v; m.copy()  v[1:] = v[:-1]; v.copy()
@@ -148,7 +181,8 @@ TABLE = {
         np.stack([m, m], axis=-1)  np.stack([f, f])  np.stack([x, n])  np.vstack([m, v])
         np.hstack([v, x])  np.hstack([m, m])  np.append(k, x)  np.append(t, x)  np.append(m, m, 0)
         np.roll(v, n)  np.roll(v, -99 * n)  np.roll(m, n)  np.roll(m, -n, axis=1)  np.roll(f, 1, 0)
-        np.roll(m, (1, n), (0, 1))  np.roll(v[:0], n)  np.roll(v, 0)  np.diff(v)  np.diff(m, axis=0)
+        np.roll(m, (1, n), (0, 1))  np.roll(m, n, (0, 1))  np.roll(m, (1, n), (1, 1))
+        np.roll(v[:0], n)  np.roll(v, 0)  np.diff(v)  np.diff(m, axis=0)
         np.diff(k, n)  np.diff(mask)  np.diff(v[:1])  np.diff(v, 0)  np.diff(f)  v.take(at)
         np.take(m, at)  np.take(m, at, axis=1)  np.take(m, n, 0)  v.take(n)  f.take(at, axis=0)
         v.take(at * 9, mode="wrap")  np.pad(v, n)  np.pad(m, ((0, n), (1, 0)))  np.pad(f, (1, n))
@@ -208,7 +242,7 @@ TABLE = {
 }
 #: Rules that other files check, or that no source names.
 ELSEWHERE = """ufunc operator in_place math classify reduce spread norm cumsum check_bound expect
-    worth_forking type_of shadows cell"""
+    worth_forking type_of shadows cell linalg fft fft2 convolve sort median"""
 GLOBALS = {"WEIGHTS": np.array([0.5]), "SETTINGS": SimpleNamespace(gain=3, table={"a": 1.5})}
 
 

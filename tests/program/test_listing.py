@@ -10,7 +10,7 @@ from benchmarks.programs.workloads import WORKLOADS
 
 def smooth(x, report):
     while x.max() > 0.5:
-        x = np.sort(x[1:]) * 0.5
+        x = np.unique(x[1:]) * 0.5
         report(x)
     return x
 
@@ -25,9 +25,9 @@ def test_a_listing_shows_labels_constants_lines_and_processors():
     assert text.startswith("function smooth(%x, %report)\nstream 0\n")
     assert row(text, "switch", "-> [L")
     assert row(text, "%x[1:]", "untried", f"test_listing.py:{first + 2}")
-    assert row(text, "np.sort(", "numpy no native kernel")
+    assert row(text, "np.unique(", "numpy no native kernel")
     summary = text.partition("by source line")[2]
-    assert row(summary, f":{first + 2}", "1 numpy  np.sort: no native kernel")
+    assert row(summary, f":{first + 2}", "1 numpy  np.unique: no native kernel")
     assert row(summary, f":{first + 3}", "1 opaque")
 
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from functools import cached_property
 
+from anabranch.ops import Op
 from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Call, Free, Identity, Kernel, LabelGoto, LabelSet, LabelSwitch
 
 _LONGEST_ARM = 10
 _LONGEST_RUN = 700
 _CHEAP = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "lshift", "rshift"})
-_LIST_READERS = frozenset({"join", "array", "reshape", "fill", "pad", "transpose"})
+_LIST_READERS = frozenset({"join", "array", "reshape", "fill", "pad", "transpose", "split", "tile"})
 
 
 class Survey:
@@ -17,9 +18,12 @@ class Survey:
         self.stream = stream
         self._changed: dict[int, frozenset[str]] = {}
 
+    def op(self, position: int) -> Op | None:
+        task = self.stream.tasks[position] if position < len(self.stream.tasks) else None
+        return self.stream.function.code.op(task.op) if isinstance(task, Kernel) else None
+
     def rule(self, position: int) -> str | None:
-        task = self.stream.tasks[position]
-        return self.stream.function.code.op(task.op).rule if isinstance(task, Kernel) else None
+        return op.rule if (op := self.op(position)) else None
 
     @cached_property
     def calls_itself(self) -> bool:
@@ -67,8 +71,7 @@ class Survey:
         return frozenset(cuts)
 
     def rounds(self, position: int) -> bool:
-        task = self.stream.tasks[position] if position < len(self.stream.tasks) else None
-        return isinstance(task, Kernel) and self.stream.function.code.op(task.op).rounds
+        return (op := self.op(position)) is not None and op.rounds
 
     def changed_in_loop(self, header: int) -> frozenset[str]:
         if header not in self._changed:
@@ -112,9 +115,7 @@ class Survey:
             if slot in tasks[at].reads:
                 rule = self.rule(at)
                 is_index = rule in ("getitem", "setitem") and tasks[at].reads.index(slot) == 1
-                return (
-                    is_index
-                    or rule in _LIST_READERS
-                    or (rule == "list" and self.is_read_at_once(at))
-                )
+                is_nested = rule in ("list", "tuple") and self.is_read_at_once(at)
+                is_unpacked = rule == "identity" and len(tasks[at].writes) > 1
+                return is_index or is_nested or is_unpacked or rule in _LIST_READERS
         return False

@@ -158,9 +158,14 @@ class Variant:
         self._define(self._exit_source(exit, f"exit{number}"))
         leave = self._names["exits"][number] = self._names[f"exit{number}"]
         code: int = leave(slots, results, cursor)
-        if exit.why == "decline":
+        if exit.why == "decline" or (exit.why == "bail" and self._is_heavy(exit.position)):
             self._gate.reopen(exit, slots)
         return code
+
+    def _is_heavy(self, position: int) -> bool:
+        """Such a task leaves what is too large or too small for it to NumPy, time after time."""
+        op = self._gate.gates.survey.op(position)
+        return op is not None and op.heavy
 
     def _frames(
         self, slots: list[Any], boxed: list[tuple[Any, ...]] | None, cursor: Any

@@ -64,14 +64,23 @@ both("cumsum", rule="cumsum", cost=3)
 function("zeros ones empty full", rule="fill")
 function("zeros_like ones_like empty_like full_like", rule="fill_like")
 function("arange", rule="arange")
-function("eye", rule="eye")
+function("eye identity", rule="eye")
+function("linspace", rule="linspace")
+function("tile", rule="tile")
+function("tril triu", rule="triangle")
+function("diag", VIEW, rule="diagonal")
+both("diagonal", VIEW, rule="diagonal")
+both("trace", rule="diagonal", rounds=True)
+function("fill_diagonal", WRITES, rule="fill_diagonal")
+function("split", VIEW, rule="split")
+function("unravel_index", rule="unravel_index")
 function("array", VIEW, rule="array")
 function("asarray ascontiguousarray", VIEW, rule="array")
 both("copy", rule="copy")
 method("astype", VIEW, rule="astype")
 function("where", rule="where")
 both("clip", rule="clip")
-function("concatenate stack vstack hstack append", rule="join")
+function("concatenate stack vstack hstack column_stack append", rule="join")
 function("roll", rule="roll")
 function("diff", VIEW, rule="diff")
 both("take", rule="take")
@@ -111,43 +120,47 @@ function("inner tensordot cov corrcoef", cost=SPLIT)
 function("linalg.matrix_power", VIEW, cost=SPLIT)
 function("einsum", VIEW, rule="einsum", rounds=True, cost=1)
 function("nanmax nanmin average", cost=1)
-both("cumprod repeat", cost=3)
+both("cumprod", cost=3)
+both("repeat", rule="repeat", cost=3)
 function("bincount partition kron", cost=3)
 both("argpartition", cost=6)
 function(
-    """sort convolve correlate interp histogram2d polyfit polyval gradient trapezoid nansum nanmean
-    nanstd nanvar nanargmax nanargmin unwrap fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.ifft2
-    fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn""",
+    """interp histogram2d polyfit polyval gradient trapezoid nansum nanmean nanstd nanvar nanargmax
+    nanargmin unwrap fft.fftn fft.ifftn fft.rfftn fft.irfftn""",
     cost=6,
 )
-function("median nanmedian percentile nanpercentile quantile unique histogram isin", cost=12)
+function("convolve correlate", rule="convolve", rounds=True, cost=6)
+function("fft.fft fft.ifft fft.rfft fft.irfft", rule="fft", rounds=True, cost=6)
+function("fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2", rule="fft2", rounds=True, cost=6)
+function("sort", rule="sort", cost=6)
+function("median", rule="median", cost=12)
+function("nanmedian percentile nanpercentile quantile unique histogram isin", cost=12)
 both("searchsorted", rule="searchsorted", cost=20)
-both("argsort", cost=20)
+both("argsort", rule="sort", cost=20)
 function("lexsort digitize", cost=20)
-function("linalg.solve linalg.inv linalg.det linalg.slogdet linalg.cholesky", cost=20)
+function("linalg.solve linalg.inv linalg.det linalg.cholesky", rule="linalg", cost=20)
+function("linalg.slogdet", cost=20)
 function(
     """linalg.qr linalg.svd linalg.pinv linalg.lstsq linalg.eig linalg.eigh linalg.eigvals
     linalg.eigvalsh linalg.matrix_rank linalg.cond""",
     cost=100,
 )
-both("trace compress choose")
+both("compress choose")
 function(
-    """linspace logspace geomspace identity indices tri tril triu tril_indices triu_indices tile
-    column_stack dstack delete insert argwhere take_along_axis select ptp
-    sinc unravel_index ravel_multi_index hanning hamming blackman
-    kaiser vander resize result_type finfo iinfo isscalar issubdtype broadcast_shapes dtype
-    fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift packbits unpackbits"""
+    """logspace geomspace indices tri tril_indices triu_indices dstack delete insert argwhere
+    take_along_axis select ptp sinc ravel_multi_index hanning hamming blackman kaiser vander resize
+    result_type finfo iinfo isscalar issubdtype broadcast_shapes dtype fft.fftfreq fft.rfftfreq
+    fft.fftshift fft.ifftshift packbits unpackbits"""
 )
-both("diagonal", VIEW)
 function(
-    """diag fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays split
-    array_split meshgrid ix_ atleast_1d atleast_2d asanyarray asfortranarray nan_to_num float16""",
+    """fliplr flipud rot90 moveaxis broadcast_to broadcast_arrays array_split meshgrid ix_
+    atleast_1d atleast_2d asanyarray asfortranarray nan_to_num float16""",
     VIEW,
 )
 method("view", VIEW)
 method("tolist")
 attribute("mT itemsize nbytes eps tiny")
-function("copyto put putmask place put_along_axis fill_diagonal", WRITES)
+function("copyto put putmask place put_along_axis", WRITES)
 method("sort partition put", WRITES)
 
 for _ufunc in (np.add, np.multiply, np.maximum, np.minimum, np.subtract, np.logaddexp):

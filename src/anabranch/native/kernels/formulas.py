@@ -8,7 +8,7 @@ from anabranch.native.kernels import complexes, transcendental
 from anabranch.native.llvm import capi
 from anabranch.native.llvm.ir import Fn
 from anabranch.native.llvm.machine import host
-from anabranch.native.llvm.numbers import WORD, Int, Val, part_of
+from anabranch.native.llvm.numbers import Int, Val, part_of
 from anabranch.ops import Op
 
 
@@ -100,20 +100,13 @@ class Formulas:
         result = part_of(dtype) if ufunc is np.absolute else dtype
         # Well apart, or NumPy takes them to overlap and picks another algorithm.
         pitch = 2 * max(lanes * dtype.itemsize, 64)
-        count = len(operands) + 1
-        buffers, table = fn.scratch(pitch * count), fn.scratch(WORD * (2 * count + 1))
-        for number, operand in enumerate((*operands, None)):
-            if operand is not None:
-                fn.store(operand, buffers, pitch * number)
-            uniform = operand is not None and operand.lanes == 1
-            fn.store(buffers + pitch * number, table, WORD * number)
-            step = result.itemsize if operand is None else 0 if uniform else dtype.itemsize
-            fn.store(step, table, WORD * (count + number))
-        length = table + WORD * 2 * count
-        fn.store(self.active if lanes > 1 else 1, length)
-        loop, data = capi.inner_loop(ufunc, dtype)
-        fn.call(loop, None, table, length, table + WORD * count, fn.load(fn.symbol(data)))
-        return fn.load(buffers, pitch * len(operands), result, lanes)
+        buffers = fn.scratch(pitch * (len(operands) + 1))
+        places = [buffers + pitch * number for number in range(len(operands) + 1)]
+        for operand, place in zip(operands, places, strict=False):
+            fn.store(operand, place)
+        steps = [*(dtype.itemsize * (operand.lanes > 1) for operand in operands), result.itemsize]
+        capi.call_loop(fn, ufunc, dtype, places, [self.active if lanes > 1 else 1], steps)
+        return fn.load(places[-1], 0, result, lanes)
 
 
 def _shifts_all_out(count: Val) -> Any:

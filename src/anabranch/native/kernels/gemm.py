@@ -1,10 +1,7 @@
 """Register-tiled matrix products. The order of each sum follows from the extents alone."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
-from anabranch.native.kernels.kernel import Kernel, is_brief
 from anabranch.native.kernels.nest import aligned_strides
 from anabranch.native.kernels.nest_writer import lane_mask
 from anabranch.native.llvm.ir import Fn
@@ -15,7 +12,7 @@ from anabranch.native.regions.values import Array, size_of
 
 #: Terms that are summed in registers before they are added to the result.
 _DEPTH_STEP = 128
-_MOST_BLOCKS = 64
+_MOST_SPLITS = 64
 #: A small result with a long sum is split along the sum, or threads would have nothing to share.
 _SMALL_RESULT, _SPLIT_DEPTH = 4096, 4096
 
@@ -28,23 +25,6 @@ def _lanes(dtype: DType, extent: Int) -> int:
 def _mask(fn: Fn, left: Int, lanes: int) -> Int:
     active = fn.maximum(fn.minimum(left, lanes), 0)
     return active == lanes or lane_mask(fn, active, lanes)
-
-
-@contextmanager
-def _units(kernel: Kernel, counts: Sequence[Int], nanoseconds: Int) -> Iterator[Any]:
-    """Loop over this block's share of a grid of units, then launch the kernel."""
-    fn, total = kernel.fn, size_of(counts)
-    share = total if is_brief(nanoseconds) else total // _MOST_BLOCKS + 1
-    blocks = 1 if share is total else ceil_div(total, share)
-    counts, total, share = kernel.receive((counts, total, share))
-    first = 0 if blocks == 1 else kernel.block * share
-    with fn.count(first, fn.minimum(first + share, total)) as unit:
-        index = []
-        for count in reversed(counts):
-            index.append(0 if count == 1 else unit % count)
-            unit = unit // count
-        yield index[::-1]
-    kernel.launch(blocks, nanoseconds)
 
 
 def row_products(code: Segment, matrix: Array, vector: Array, out: Array) -> None:
@@ -62,7 +42,7 @@ def row_products(code: Segment, matrix: Array, vector: Array, out: Array) -> Non
         (rows, depth, matrix.strides[0], matrix.data, vector.data, out.data)
     )
     even = not isinstance(rows, Val) and rows % height == 0
-    with _units(kernel, chunks, nanoseconds) as (chunk,):
+    with kernel.units(chunks, nanoseconds) as (chunk,):
         first = chunk * (8 * height)
         with fn.count(first, fn.minimum(first + 8 * height, rows), height) as top:
             # Past the last row, a tile reads that row again.
@@ -104,7 +84,7 @@ def tiled_product(code: Segment, a: Array, b: Array, out: Array, depth: Int) -> 
     fn, item = code.fn, out.dtype.itemsize
     size = size_of(out.shape)
     deep = (depth >= 2 * _SPLIT_DEPTH) & (size <= _SMALL_RESULT)
-    splits = fn.select(deep, fn.minimum(depth // _SPLIT_DEPTH, _MOST_BLOCKS), 1)
+    splits = fn.select(deep, fn.minimum(depth // _SPLIT_DEPTH, _MOST_SPLITS), 1)
     parts = out if splits == 1 else code.allocate(out.dtype, (fn.select(deep, size * splits, 0),))
     streamed = (size_of(a.shape) + size_of(b.shape) + size) * item // 128
     nanoseconds = size * depth * item // 400 + streamed
@@ -162,7 +142,7 @@ class _Tiles:
 
     def write(self, nanoseconds: Int) -> None:
         fn, item = self.fn, self.item
-        with _units(self.kernel, self.counts, nanoseconds) as index:
+        with self.kernel.units(self.counts, nanoseconds) as index:
             *batch, split, chunk, panel = index
             a, b, c = (
                 sum((n * stride for n, stride in zip(batch, strides, strict=False)), data)

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -27,6 +28,9 @@ SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 
 #: Positions in NumPy's table of functions, which are fixed for all of NumPy 2.
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_GET_DTYPE_FUNCTIONS = 365
+#: And of the default sorts among a dtype's own functions.
+_SORTS = {"sort": 33, "argsort": 36}
 _METH_FASTCALL = 0x80
 #: With no GIL, another thread may free a list's item while native code has only borrowed it.
 FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
@@ -51,11 +55,28 @@ def _c_libraries() -> list[Any]:
     return [ctypes.pythonapi, ctypes.CDLL(None)]
 
 
+def _entry_of(table: int, number: int) -> int | None:
+    return ctypes.c_void_p.from_address(table + WORD * number).value
+
+
+def _numpy_function(number: int) -> Any:
+    return _entry_of(capsule_pointer(np._core._multiarray_umath._ARRAY_API), number)  # type: ignore[attr-defined]
+
+
+@cache
+def sort_function(name: str, dtype: DType) -> str | None:
+    """The symbol of what `np.sort` or `np.argsort` calls on each row."""
+    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+        _numpy_function(_GET_DTYPE_FUNCTIONS)
+    )
+    address = _entry_of(get(dtype), _SORTS[name])
+    return name_address(f"anabranch.{name}.{dtype.name}", address) if address else None
+
+
 @cache
 def _function_symbol(name: str) -> str:
     if name in _NUMPY_FUNCTIONS:
-        table = capsule_pointer(np._core._multiarray_umath._ARRAY_API)  # type: ignore[attr-defined]
-        address = ctypes.c_void_p.from_address(table + WORD * _NUMPY_FUNCTIONS[name]).value
+        address = _numpy_function(_NUMPY_FUNCTIONS[name])
     else:
         function = next(getattr(each, name) for each in _c_libraries() if hasattr(each, name))
         address = ctypes.cast(function, ctypes.c_void_p).value
@@ -107,14 +128,26 @@ class _Ufunc(ctypes.Structure):
     )
 
 
+def has_loops(ufunc: object, signature: str) -> bool:
+    """Whether this is a ufunc with such core axes, whose loops can be called directly."""
+    if not isinstance(ufunc, np.ufunc) or (ufunc.signature or "").replace(" ", "") != signature:
+        return False
+    return bool(_Ufunc.from_address(id(ufunc)).functions)
+
+
 @cache
-def inner_loop(ufunc: np.ufunc, dtype: DType) -> tuple[str, str]:
-    """The symbols of NumPy's own loop for a first operand's dtype, and of its data's address."""
+def _inner_loop(ufunc: np.ufunc, dtype: DType) -> tuple[str, str]:
     record = _Ufunc.from_address(id(ufunc))
     row = [types[0] for types in ufunc.types].index(dtype.char)
     name = f"anabranch.loop.{ufunc.__name__}.{dtype.name}"
     data = ctypes.addressof(record.data.contents) + WORD * row if record.data else _NO_DATA_AT
     return name_address(name, record.functions[row]), name_address(f"{name}.data", data)
+
+
+def call_loop(fn: Fn, ufunc: np.ufunc, dtype: DType, *tables: Sequence[Any]) -> None:
+    """Call NumPy's own loop for a first operand's dtype, given its addresses, counts and steps."""
+    loop, data = _inner_loop(ufunc, dtype)
+    fn.call(loop, None, *map(fn.in_words, tables), fn.load(fn.symbol(data)))
 
 
 _NO_DATA = ctypes.c_void_p()

@@ -8,6 +8,7 @@ from anabranch.native.llvm.numbers import (
     BOOL,
     I64,
     U8,
+    WORD,
     DType,
     Int,
     Val,
@@ -202,6 +203,13 @@ class Fn:
         address = self.fresh(I64)
         self._allocas.append(f"{address.text} = ptrtoint ptr {place} to i64")
         return address
+
+    def in_words(self, items: Sequence[Any]) -> Val:
+        """The address of a row of values. The last alone may be complex."""
+        place = self.scratch(WORD * (len(items) + 1))
+        for number, item in enumerate(items):
+            self.store(item, place, WORD * number)
+        return place
 
     def var(self, first: Any, dtype: DType = I64, lanes: int = 1) -> Var:
         return Var(self, self.value(first, dtype, lanes))

@@ -6,7 +6,7 @@ from typing import Any
 from anabranch.native.feedback import Hint
 from anabranch.native.llvm import capi
 from anabranch.native.llvm.numbers import I32, I64, WORD, Int, Val
-from anabranch.native.regions.exits import array_words, scalar_words
+from anabranch.native.regions.exits import array_flags, array_words, scalar_words
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import (
     DTYPES,
@@ -47,13 +47,6 @@ def address_of(code: Segment, value: Value) -> Any:
     return None
 
 
-def in_words(code: Segment, words: list[Any]) -> Val:
-    place = code.fn.scratch(WORD * (len(words) + 1))  # a complex number at the end takes two
-    for number, word in enumerate(words):
-        code.fn.store(word, place, WORD * number)
-    return place
-
-
 def box(code: Segment, value: Value) -> Any:
     """A new reference, or 0 with an error set."""
     fn, value = code.fn, settled(value)
@@ -61,7 +54,7 @@ def box(code: Segment, value: Value) -> Any:
         capi.call(fn, "Py_IncRef", None, address)
         return address
     if isinstance(value, Group):
-        items = in_words(code, [box(code, item) for item in value.items]), len(value.items)
+        items = fn.in_words([box(code, item) for item in value.items]), len(value.items)
         if value.kind in (tuple, list):
             return fn.call("ab_sequence", I64, *items, int(value.kind is list))
         return fn.call("ab_call", I64, code.inputs.constant(value.kind), 0, *items, 0)
@@ -69,9 +62,9 @@ def box(code: Segment, value: Value) -> Any:
     dtype = capi.dtype_address(fn, value.dtype)
     if isinstance(value, Scalar):
         kind, (weak, number) = scalar_words(fn, value)
-        return fn.call("ab_box_scalar", I64, kind, dtype, weak, in_words(code, [number]))
-    layout = len(value.shape), capi.WRITEABLE * value.writeable, value.dtype.itemsize
-    return fn.call("ab_box_array", I64, dtype, *layout, in_words(code, array_words(value)))
+        return fn.call("ab_box_scalar", I64, kind, dtype, weak, fn.in_words([number]))
+    layout = len(value.shape), array_flags(value), value.dtype.itemsize
+    return fn.call("ab_box_array", I64, dtype, *layout, fn.in_words(array_words(value)))
 
 
 def box_operands(code: Segment, operands: list[Value]) -> list[Val]:
@@ -171,7 +164,7 @@ def _unbox_number(code: Segment, thing: Val, hint: Hint) -> Scalar:
         return Scalar(dtype, thing.eq(capi.address_of(fn, "True", True)), True)
     number = fn.var(fn.load(thing, capi.PAYLOAD, dtype))
     if kinds[0] is int:
-        overflow = in_words(code, [0])
+        overflow = fn.in_words([0])
         with fn.when(weak):
             number.value = capi.call(fn, "PyLong_AsLongLongAndOverflow", I64, thing, overflow)
         code.check(fn.load(overflow, 0, I32).eq(0))
@@ -183,7 +176,7 @@ def _unbox_array(code: Segment, thing: Val, hint: Hint, record: Int) -> Array:
     fn, dtype, rank = code.fn, DTYPES[hint.dtype.type], len(hint.shape)
     row = [dtype.num, rank, hint.flags & GUARDED_FLAGS, -1, dtype.itemsize, *hint.shape]
     found = fn.scratch(Record.size + 2 * WORD * rank)
-    code.check(fn.call("ab_read_array", I64, thing, in_words(code, row), found, -1).ne(0))
+    code.check(fn.call("ab_read_array", I64, thing, fn.in_words(row), found, -1).ne(0))
     shape = tuple(
         fn.load(found, Record.size + WORD * axis) if extent == structs.ANY_EXTENT else extent
         for axis, extent in enumerate(hint.shape)

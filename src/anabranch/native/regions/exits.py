@@ -98,7 +98,7 @@ class ExitWriter:
             kind, words = scalar_words(fn, value)
             row = [kind, id(value.dtype), 0, 0, room_for(value.dtype)]
         else:
-            flags, words = capi.WRITEABLE * value.writeable, array_words(value)
+            flags, words = array_flags(value), array_words(value)
             row = [structs.ARRAY, id(value.dtype), len(value.shape), flags, value.dtype.itemsize]
         self.inputs.bind(getattr(value, "dtype", None))
         self.exit.table += row
@@ -110,6 +110,12 @@ class ExitWriter:
 def scalar_words(fn: Fn, value: Scalar) -> tuple[int, list[Any]]:
     kind = SCALAR_KINDS.get(PYTHON_TYPES.get(value.dtype, object), structs.NUMPY_SCALAR)
     return kind, [_flag(value.weak), fn.value(value.value, value.dtype)]
+
+
+def array_flags(value: Array) -> int:
+    """A whole array of our own making that is not in C's order is in Fortran's."""
+    order = capi.F_CONTIGUOUS if value.order else capi.C_CONTIGUOUS
+    return order | capi.WRITEABLE * value.writeable
 
 
 def array_words(value: Array) -> list[Any]:

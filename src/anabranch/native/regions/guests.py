@@ -190,7 +190,7 @@ def call_in_place(
         code.commit()
         found = fn.call("ab_next", I64, boxing.address_of(code, operands[0]), code.spill)
     else:
-        arguments = boxing.in_words(code, boxing.box_operands(code, operands))
+        arguments = fn.in_words(boxing.box_operands(code, operands))
         code.commit()
         is_method = op.name[0] == "."
         if op.rule == "list" and not keywords:

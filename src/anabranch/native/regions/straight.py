@@ -178,7 +178,7 @@ class Straight:
     def _generated(self, op: Op, task: Kernel, operands: list[Value]) -> tuple[Value, int]:
         if op.kernel is operator.call and operands and not task.keywords:
             return draws.draw(self.code, operands[0], operands[1:]), 300
-        if op.rule == "list" and not self.survey.is_read_at_once(self.code.position):
+        if op.rule in ("list", "split") and not self.survey.is_read_at_once(self.code.position):
             raise Decline("a list that Python may keep")
         try:
             result, cost = apply_rule(self.code, op, operands, task.keywords)

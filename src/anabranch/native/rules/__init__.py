@@ -9,15 +9,19 @@ from collections.abc import Sequence
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Array, Decline, Lazy, Scalar, Value, settled
 from anabranch.native.rules import (
+    arranging,
     complexes,
     composites,
     creation,
     elementwise,
     indexing,
+    linear_algebra,
     objects,
     products,
     reductions,
     scalars,
+    sorting,
+    transforms,
     views,
 )
 from anabranch.native.rules.registry import RULES
@@ -25,15 +29,19 @@ from anabranch.ops import Op
 
 __all__ = [
     "apply_rule",
+    "arranging",
     "complexes",
     "composites",
     "creation",
     "elementwise",
     "indexing",
+    "linear_algebra",
     "objects",
     "products",
     "reductions",
     "scalars",
+    "sorting",
+    "transforms",
     "views",
 ]
 

@@ -197,13 +197,25 @@ def _join(code: Segment, pieces: Sequence[Array | Scalar], axis: int) -> Array:
     return result
 
 
+def in_a_row(code: Segment, items: Sequence[Value]) -> Array:
+    """`np.r_[...]`, of numbers and vectors."""
+    if not items or not all(isinstance(x, Scalar) or len(tensor(x).shape) == 1 for x in items):
+        raise Decline("pieces that are not vectors")
+    code.flush()
+    pieces = [item if isinstance(item, Scalar) else code.force(item) for item in items]
+    dtype = common_dtype(pieces)
+    return _join(code, [convert(code, x, dtype) if isinstance(x, Scalar) else x for x in pieces], 0)
+
+
 @rule("join")
 def _concatenate(code: Segment, op: Op, /, *operands: Value, axis: Value | None = None) -> Value:
     name = op.variant
     if name in ("concatenate", "stack") and len(operands) == 2 and axis is None:
         axis = operands[1]
         operands = operands[:1]
-    if len(operands) != 1 + (name == "append") or (axis and name[1:] == "stack"):
+    if len(operands) != 1 + (name == "append") or (
+        axis and name.endswith(("vstack", "hstack", "_stack"))
+    ):
         raise Decline("arguments that the generated kernel does not take")
     if name != "append" and not (isinstance(operands[0], Group) and operands[0].items):
         raise Decline("pieces in a Python list")
@@ -218,6 +230,9 @@ def _concatenate(code: Segment, op: Op, /, *operands: Value, axis: Value | None 
     ranks = [len(tensor(piece).shape) for piece in pieces]
     if min(ranks) == 0 or (name == "append" and axis is None):
         raise Decline("pieces that have to be flattened")
+    if name == "column_stack":
+        columns = [views.pick_axes(x, [0, None]) if len(x.shape) == 1 else x for x in pieces]
+        return _join(code, columns, 1)
     at = views.axis_of(axis or (_ONE if name == "hstack" else _ZERO), ranks[0] + (name == "stack"))
     for number, (piece, rank) in enumerate(zip(list(pieces), ranks, strict=True)):
         if name == "stack" or (name == "vstack" and rank == 1):
@@ -232,12 +247,17 @@ def _roll(code: Segment, op: Op, a: Value, /, shift: Value, axis: Value = NONE) 
     if views.is_none(axis) and rank != 1:
         raise Decline("a roll across rows")
     elementwise.require_c_order([a])
-    at, steps = (
-        0 if views.is_none(axis) else views.axis_of(axis, rank),
-        scalars.index_of(code, shift),
-    )
+    axes = [0] if views.is_none(axis) else views.axes_of(axis, rank)
+    shifts = views.extents_of(code, shift)
+    code.check(len(shifts) == len(axes) > 0, "shifts that have to broadcast")
     code.flush()
     array = code.force(a)
+    for at, steps in zip(axes, shifts, strict=True):
+        array = _rolled(code, array, at, steps)
+    return array
+
+
+def _rolled(code: Segment, array: Array, at: int, steps: Int) -> Array:
     extent = array.shape[at]
     if isinstance(extent, Val) and not isinstance(steps, Val):
         code.check(extent >= abs(steps))
@@ -288,7 +308,10 @@ def _pad(
         code.check_size(pair)
     filler = convert(code, scalars.scalar(constant_values), tensor(a).dtype)
     code.flush()
-    array = code.force(a)
+    return padded(code, code.force(a), widths, filler)
+
+
+def padded(code: Segment, array: Array, widths: Sequence[Shape], filler: Scalar) -> Array:
     shape = tuple(n + pair[0] + pair[-1] for n, pair in zip(array.shape, widths, strict=True))
     middle = result = code.allocate(array.dtype, shape)
     for axis, (extent, pair) in enumerate(zip(array.shape, widths, strict=True)):

@@ -1,6 +1,7 @@
 """Elementwise ops on arrays. Their results are lazy, so that their users can fuse with them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from anabranch.native.regions.values import (
     size_of,
     static,
 )
-from anabranch.native.rules import scalars
+from anabranch.native.rules import scalars, views
 from anabranch.native.rules.dtypes import (
     astype,
     check_cast,
@@ -71,13 +72,34 @@ def _spread(shape: Shape) -> int:
     return sum(extent != 1 for extent in shape)
 
 
-def require_c_order(operands: Sequence[Value]) -> None:
-    """NumPy lays a result out as its operands are, and ours are always in C's order."""
+def _gives_c_order(operands: Sequence[Value]) -> bool:
+    """NumPy lays a result out as its operands are, and a lazy one is always in C's order."""
     tensors = [settled(each) for each in operands if isinstance(each, Array | Lazy)]
     turned = [each for each in tensors if isinstance(each, Array) and each.order]
     plain = [each for each in tensors if each not in turned and _spread(each.shape) == 2]
-    if turned and not (plain and all(len(each.shape) <= 2 for each in tensors)):
+    return not turned or (bool(plain) and all(len(each.shape) <= 2 for each in tensors))
+
+
+def require_c_order(operands: Sequence[Value]) -> None:
+    if not _gives_c_order(operands):
         raise Decline("a transposed or Fortran-ordered operand")
+
+
+def _transposed(code: Segment, op: Op, operands: Sequence[Numeric]) -> Array:
+    """On matrices in Fortran's order: the transpose of what their transposes give."""
+    code.check(
+        all(len(each.shape) <= 2 for each in operands), "a transposed or Fortran-ordered operand"
+    )
+    code.flush()
+    flipped: list[Numeric] = []
+    for each in operands:
+        if not isinstance(each, Scalar):
+            views.check_order(code, each := code.force(each))
+            for stride in each.strides if each.order else ():
+                code.check(negate(equal(stride, 0)), "a broadcast operand")
+            each = views.pick_axes(each, [1, 0] if len(each.shape) == 2 else [0, None])
+        flipped.append(each)
+    return replace(views.pick_axes(code.force(apply(code, op, *flipped)), [1, 0]), whole=True)
 
 
 def lazy(
@@ -123,8 +145,8 @@ def apply(code: Segment, op: Op | str, *values: Value, any_layout: bool = False)
             code.check(is_real or op.variant is not np.power, "a power of an array with no axes")
             op = OPS[f"np.{op.variant.__name__}"]
         return scalars.compute(code, op, operands)  # type: ignore[arg-type, return-value]
-    if not any_layout:
-        require_c_order(operands)
+    if not any_layout and not _gives_c_order(operands):
+        return _transposed(code, op, operands)
     dtype, result = loop_dtypes(op.variant, operands)
     if op.variant is np.power and (simpler := _simple_power(code, op, dtype, *operands)):
         return simpler

@@ -13,6 +13,7 @@ from anabranch.native.regions.values import (
     Array,
     Const,
     Decline,
+    Entry,
     Gather,
     Group,
     Lazy,
@@ -51,15 +52,32 @@ def _is_fancy(keys: Sequence[Value]) -> bool:
     return any(isinstance(key, Array | Lazy) for key in keys)
 
 
+def _picks_columns(array: Array, keys: Sequence[Value]) -> bool:
+    """`a[:, picks]`, which NumPy makes as `a.T[picks].T`."""
+    if not (len(array.shape) == len(keys) == 2 and isinstance(keys[1], Array | Lazy)):
+        return False
+    return len(keys[1].shape) == 1 and isinstance(keys[0], Group) and keys[0].kind is slice
+
+
 def _is_mask(key: Value) -> bool:
     return isinstance(key, Array | Lazy) and key.dtype == BOOL
 
 
 @rule("getitem")
 def getitem(code: Segment, op: Op, container: Value, key: Value, /) -> Value:
+    if isinstance(container, Entry) and container.sample is np.r_:
+        code.inputs.guard(f"{container.path} is {code.inputs.bind(np.r_)}")
+        return creation.in_a_row(
+            code, key.items if isinstance(key, Group) and key.kind is tuple else [key]
+        )
     if not isinstance(container, Array | Lazy):
         return objects.item_of(code, container, key)
     array, keys = code.force(container), _keys(code, key)
+    if _picks_columns(array, keys):
+        # A checkpoint after the picks are worked out would let go of them.
+        code.flush()
+        columns = _gather(code, views.pick_axes(array, [1, 0]), [settled(keys[1]), keys[0]])
+        return views.pick_axes(code.force(columns), [1, 0])
     if _is_fancy(keys):
         return _gather(code, array, keys)
     view = views.basic_index(code, array, keys)
@@ -119,7 +137,7 @@ def _select(
     rest = views.basic_index(
         code, array, [_WHOLE if at in picked else k for at, k in enumerate(keys)]
     )
-    if not any_layout:
+    if not any_layout and len(keys) - count > 1:
         elementwise.require_c_order([rest])
     indices = [
         _valid(code, keys[at], array.shape[at]) if checked or at else code.force(keys[at])
@@ -209,7 +227,13 @@ def _setitem(code: Segment, op: Op, container: Value, key: Value, value: Value, 
     array, keys = code.force(container), _keys(code, key)
     code.check(array.writeable, "a read-only array")
     value = numeric(code, settled(value))
-    if _is_fancy(keys):
+    if _picks_columns(array, keys) and len(value.shape) < 3:
+        if value.shape:
+            value = views.pick_axes(
+                code.force(value), [1, 0] if len(value.shape) == 2 else [0, None]
+            )
+        _scatter(code, views.pick_axes(array, [1, 0]), keys[::-1], value)
+    elif _is_fancy(keys):
         _scatter(code, array, keys, value)
     elif _is_item(array, keys):
         code.flush()

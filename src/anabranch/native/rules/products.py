@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import pairwise
 
 from anabranch.native.kernels import gemm
-from anabranch.native.llvm.numbers import F64, Val
+from anabranch.native.llvm.numbers import BOOL, F64, Val
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import Array, Decline, Scalar, Value, settled, size_of, static
-from anabranch.native.rules import elementwise, reductions, views
+from anabranch.native.rules import creation, elementwise, reductions, views
 from anabranch.native.rules.dtypes import common_dtype, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
@@ -17,6 +17,7 @@ from anabranch.ops import Op
 #: Larger products go to BLAS, which is tuned for them on every machine.
 _MOST_MULTIPLICATIONS = 2.0**32
 _MOST_COMPLEX_MULTIPLICATIONS = 2.0**18
+_FEWEST_OUTPUTS = 8
 
 
 def _with_unit_stride(code: Segment, array: Array) -> Array:
@@ -80,6 +81,40 @@ def _vdot(code: Segment, op: Op, a: Value, b: Value, /) -> Value:
         raise Decline("operands that have to be flattened")
     is_complex = tensor(a).dtype.kind == "c"
     return _matmul(code, op, elementwise.apply(code, "np.conjugate", a) if is_complex else a, b)
+
+
+@rule("convolve")
+def _convolve(code: Segment, op: Op, a: Value, v: Value, /, mode: Value | None = None) -> Value:
+    """The taps times the matrix of the signal's windows."""
+    is_mirrored, dtype = op.variant == "convolve", common_dtype([tensor(a), tensor(v)])
+    extent = ("full" if is_mirrored else "valid") if mode is None else static(mode)
+    ranks = len(tensor(a).shape), len(tensor(v).shape)
+    if ranks != (1, 1) or dtype.kind == "b" or extent not in ("full", "same", "valid"):
+        raise Decline("an unusual convolution")
+    (length,), (count,) = tensor(a).shape, tensor(v).shape
+    code.check((count > 0) & (count <= length), "more taps than samples")
+    code.flush()
+    signal, taps = (elementwise.cast(code, settled(each), dtype) for each in (a, v))
+    if is_mirrored:
+        taps = views.narrow(code.force(taps), 0, count - 1, count, -1)
+    elif dtype.kind == "c":
+        taps = elementwise.apply(code, "np.conjugate", taps)
+    samples, taps = code.contiguous(signal), code.force(taps)
+    if extent != "valid":
+        if dtype.kind in "fc":
+            # The padding must add nothing.
+            finite = elementwise.apply(code, "np.isfinite", taps)
+            code.check(reductions.total(code, "all", finite, BOOL, last=False))
+        before = count - 1 if extent == "full" else count // 2
+        after = count - 1 if extent == "full" else (count - 1) // 2
+        samples = creation.padded(code, samples, [(before, after)], Scalar(dtype, 0))
+    outputs = length if extent == "same" else samples.shape[0] - (count - 1)
+    code.check(outputs >= _FEWEST_OUTPUTS, "a convolution that is nearly a dot product")
+    result = code.allocate(dtype, (outputs,))
+    windows = samples.view((count, outputs), (dtype.itemsize,) * 2)
+    row = replace(result, shape=(1, outputs))
+    gemm.tiled_product(code, views.pick_axes(taps, [None, 0]), windows, row, count)
+    return result
 
 
 @rule("einsum")

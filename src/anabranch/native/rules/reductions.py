@@ -83,21 +83,23 @@ def reduce(
     return replace(targets[-1], shape=final)
 
 
-def _operand(code: Segment, a: Value, axis: Value) -> tuple[Numeric, list[int]]:
+def _operand(code: Segment, a: Value, axis: Value, may_turn: bool) -> tuple[Numeric, list[int]]:
     value = tensor(a)
     rank = len(value.shape)
     axes = list(range(rank)) if views.is_none(axis) else views.axes_of(axis, rank)
     if not rank or not axes:
         raise Decline("an unusual choice of axes")
-    if isinstance(value, Array) and value.order:
-        # Left to NumPy, which walks it in the order of its memory.
-        raise Decline("a transposed or Fortran-ordered operand")
     if isinstance(value, Array):
+        code.check(
+            not value.order or (may_turn and rank == 2), "a transposed or Fortran-ordered operand"
+        )
         views.check_order(code, value)
+        if value.order:
+            return views.pick_axes(value, [1, 0]), [1 - axis for axis in axes]
     return value, axes
 
 
-def _sum_dtype(dtype: DType) -> DType:
+def sum_dtype(dtype: DType) -> DType:
     return {"f": dtype, "c": dtype, "u": U64}.get(dtype.kind, I64)
 
 
@@ -117,7 +119,9 @@ def _reduce(
     name, keep = op.variant, bool(static(keepdims))
     if name.startswith("arg") and not isinstance(axis, Scalar) and not views.is_none(axis):
         raise Decline("an unusual choice of axes")
-    value, axes = _operand(code, a, axis)
+    value, axes = _operand(
+        code, a, axis, not (keep or (name.startswith("arg") and views.is_none(axis)))
+    )
     if name in ("any", "all"):
         return reduce(code, name, value, BOOL, axes, keep)
     if name == "count_nonzero":
@@ -133,7 +137,7 @@ def _reduce(
         return _divide(
             code, reduce(code, "sum", value, _float_dtype(value.dtype), axes, keep), count
         )
-    dtype = _sum_dtype(value.dtype) if name in ("sum", "prod") else value.dtype
+    dtype = sum_dtype(value.dtype) if name in ("sum", "prod") else value.dtype
     return reduce(code, name, value, dtype, axes, keep)
 
 
@@ -149,7 +153,7 @@ def _spread(
     keepdims: Value = _FALSE,
 ) -> Value:
     keep, lost = bool(static(keepdims)), static(ddof)
-    value, axes = _operand(code, a, axis)
+    value, axes = _operand(code, a, axis, not keep)
     count, dtype = size_of([value.shape[axis] for axis in axes]), _float_dtype(value.dtype)
     code.check(type(lost) is int and (count > 0) & (count - lost > 0), "too few items")
     array = code.force(value)
@@ -174,8 +178,9 @@ def _norm(
     axis: Value = NONE,
     keepdims: Value = _FALSE,
 ) -> Value:
-    value, axes = _operand(code, x, axis)
-    order, keep, dtype = static(ord), bool(static(keepdims)), _float_dtype(value.dtype)
+    order, keep = static(ord), bool(static(keepdims))
+    value, axes = _operand(code, x, axis, not keep)
+    dtype = _float_dtype(value.dtype)
     is_plain = len(axes) == 1 and isinstance(order, int | float)
     if (order is not None and not is_plain) or (len(axes) > 2 and not views.is_none(axis)):
         raise Decline("a matrix norm")
@@ -198,7 +203,7 @@ def _cumsum(code: Segment, op: Op, a: Value, /, axis: Value = NONE) -> Value:
     code.flush()
     array = code.contiguous(settled(a))
     shape = (size_of(array.shape),) if views.is_none(axis) else array.shape
-    dtype, rows = _sum_dtype(array.dtype), (size_of(shape[:-1]), shape[-1])
+    dtype, rows = sum_dtype(array.dtype), (size_of(shape[:-1]), shape[-1])
     result = code.allocate(dtype, shape)
     code.work_here(size_of(shape))
     with fn.count(0, rows[0]) as row:

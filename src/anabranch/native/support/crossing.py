@@ -141,10 +141,11 @@ def _new_array(module: Module) -> None:
     fn.finish(array, "ab_new_array")
 
 
-def _has_form(fn: Fn, array: Val, dtype: Val, rank: Val, shape: Val) -> Any:
+def _has_form(fn: Fn, array: Val, dtype: Val, rank: Val, shape: Val, order: Val) -> Any:
     own = fn.load(fn.load(array, capi.ARRAY_DTYPE), capi.DTYPE_NUMBER, I32)
     same = fn.var(own.eq(fn.load(dtype, capi.DTYPE_NUMBER, I32)))
     same.value &= fn.load(array, capi.ARRAY_RANK, I32).cast(I64).eq(rank)
+    same.value &= (fn.load(array, capi.ARRAY_FLAGS, I32).cast(I64) & order).ne(0)
     with fn.count(0, fn.select(same.value, rank, 0)) as axis:
         extent = fn.load(fn.load(array, capi.ARRAY_SHAPE), WORD * axis)
         same.value &= extent.eq(fn.load(shape, WORD * axis))
@@ -155,17 +156,17 @@ def _box_array(module: Module) -> None:
     fn = Fn(module, 5, I64)
     dtype, rank, flags, itemsize, words = fn.parameters
     record, data, whole = Record(fn, fn.load(words)), fn.load(words, WORD), fn.load(words, 2 * WORD)
-    shape = words + 3 * WORD
+    shape, order = words + 3 * WORD, flags & ~capi.WRITEABLE
     fits = fn.var(whole.ne(0))
     with fn.when(record.home.ne(BORROWED) & record.array.ne(0)):
         # A reused or grown buffer may have been made with another shape.
-        fits.value &= _has_form(fn, record.array, dtype, rank, shape)
+        fits.value &= _has_form(fn, record.array, dtype, rank, shape, order)
     misshapen = whole.ne(0) & ~fits.value & record.capacity.ne(0)
     with fn.when(record.array.eq(0) | misshapen):
         flat = fn.scratch(WORD)
         fn.store(record.bytes // itemsize, flat)
         extents = fn.select(whole.ne(0), rank, 1), fn.select(whole.ne(0), shape, flat)
-        copy = fn.call("ab_new_array", I64, dtype, *extents, 0, 0, 0, 0)
+        copy = fn.call("ab_new_array", I64, dtype, *extents, 0, 0, order & capi.F_CONTIGUOUS, 0)
         _miss_if(fn, copy.eq(0))
         capi.call(fn, "memcpy", I64, fn.load(copy, capi.ARRAY_DATA), record.data, record.bytes)
         capi.call(fn, "Py_DecRef", None, record.array)
@@ -177,7 +178,7 @@ def _box_array(module: Module) -> None:
         fn.give(array)
     moved = data + (fn.load(array, capi.ARRAY_DATA) - record.data)
     view = fn.call(
-        "ab_new_array", I64, dtype, rank, shape, shape + WORD * rank, moved, flags, array
+        "ab_new_array", I64, dtype, rank, shape, shape + WORD * rank, moved, flags - order, array
     )
     with fn.when(whole.ne(0) & view.ne(0)):
         capi.call(fn, "Py_IncRef", None, view)
