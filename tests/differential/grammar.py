@@ -89,11 +89,12 @@ BRANCHES = {
         (np.min(<m>) + False)  (np.abs(<v>).max())  (<e>.sum() + False)  (np.sum(<E>) + False)
         (<e>.prod() + False)  (<e> @ <e> + False)  items[-1]  items[<i> % len(items)]  pair[0]
         pair[1]  table['a']  first_above(<v>, <x>)  blend(<x>, <x>)  (<r>[0] if len(<R>) else <f>)
-        opaque(<x>)  <y>.real  <y>.imag  abs(<y>)  np.median(<v>)  np.linalg.det(<E> + np.eye(N))"""),
+        opaque(<x>)  <y>.real  <y>.imag  abs(<y>)  np.median(<v>)
+        np.linalg.det(<E> + np.eye(N))"""),
     "y": _each("""
-        (<y> <+> <y>)  (<y> * <y>)  (<y> / <y>)  (<y> <+> <x>)  (<x> * <y>)  (<y> * <x>)  (<y> / <d>)
+        (<y> <+> <y>)  (<y> * <y>)  (<y> / <y>)  (<y> <+> <x>)  (<x> * <y>)  (<y> * <x>)
         (<y> ** 2)  (-<y>)  <y>.conjugate()  complex(<x>, <f>)  complex(<y>)  <z>[<s>]  opaque(<y>)
-        (<y> if <c> else <y>)  np.conj(<y>)"""),
+        (<y> / <d>)  (<y> if <c> else <y>)  np.conj(<y>)"""),
     "z": _each("""
         (<z> <+> <z>)  (<z> * <z>)  (<z> / <z>)  (<z> * <y>)  (<y> * <v>)  (<v> <+> <z>)  (<z> ** 2)
         (<z> ** 3)  <z>.conj()  np.sqrt(<z>)  np.where(<b>, <z>, <y>)  <z>[<w> % 3]  <z>.copy()
@@ -117,7 +118,8 @@ BRANCHES = {
         (<v> if <c> else <v>)  np.sort(<v> + False)  opaque(<v>)  smooth(<v>)
         (<v> + <v>[:1])  (<v> if maybe is None else maybe)  <z>.real  <z>.imag
         np.abs(<z>)  np.angle(<z>)  np.median(<m>, axis=<axis>)  np.r_[<f>, <v>[1:]]  np.diag(<m>)
-        np.linalg.solve(<E> + 99 * np.eye(N), <e> * 1.0)  (np.convolve(<e>, <e>[:2])[1:] + False)"""),
+        np.linalg.solve(<E> + 99 * np.eye(N), <e> * 1.0)
+        (np.convolve(<e>, <e>[:2])[1:] + False)"""),
     "w": _each("""
         (<w> <+> <w>)  (<w> * <w>)  (<w> <+> <k>)  (<w> <&> <w>)  (<w> // <w>)  (<w> % <d>)
         (<w> >> <d>)  (<w> << <w>)  (~<w>)  (<w> + <b>)  <b>.astype(<integer>)  np.cumsum(<w>)

@@ -16,10 +16,10 @@ def regions():
     """The IR of each region that is compiled inside the block."""
     texts, load = [], machine.MachineCode.__init__
 
-    def record(self, text, exports):
-        if exports == ["region"]:
+    def record(self, text, exports, *imports):
+        if "region" in exports:
             texts.append(text)
-        load(self, text, exports)
+        load(self, text, exports, *imports)
 
     with mock.patch.object(machine.MachineCode, "__init__", record):
         yield texts

@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.native import budget
 from anabranch.native.llvm import machine
+from tests.differential.values import array
 from tests.native.support import check, regions
 from tests.runtime.loops import HANG, wait_until
 
@@ -198,3 +200,33 @@ def test_dropped_code_gives_its_memory_back(monkeypatch):
     before = resident_bytes()
     compile_many()
     assert resident_bytes() - before < 150 * 20_000
+
+
+def test_regions_of_one_stream_share_their_kernels():
+    @ab.jit
+    def relax(x, label):
+        while x.max() > 1:
+            x = np.tanh(x) * 1.1
+        return x, label + label
+
+    with regions() as texts:
+        for label in (np.ones(2), np.ones((2, 2))):
+            assert relax.run_sync(np.full(8, 3.0), label)[0].max() <= 1
+    definitions = [line for text in texts for line in text.splitlines() if "define void" in line]
+    assert len(texts) == 2 and len(definitions) == len(set(definitions))
+
+
+def test_types_that_never_settle_are_not_compiled_for_ever(monkeypatch):
+    def spread(x):
+        for _ in range(3):
+            x = x + x
+        return x.sum()
+
+    monkeypatch.setattr(budget, "_FREE_TASKS", 0)
+    monkeypatch.setattr(budget, "_LONGEST_GAP", 0)
+    arrays = [array(0, (2,) * rank, "float32") for rank in range(1, 9)]
+    ours = ab.jit(spread)
+    with regions() as texts:
+        sums = [ours.run_sync(x) for x in arrays * 2]
+    assert sums == [ab.jit(spread).run_sync(x) for x in arrays * 2]
+    assert 0 < sum("@ab_tick" in text for text in texts) < len(arrays)

@@ -8,6 +8,7 @@ bits, and is run by whichever processor has proved quicker.
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class Gates:
         self.budget = Budget(len(stream.tasks))
         #: The extents that any gate has seen change, which spares the others finding out.
         self.unsteady: set[tuple[str, int, int]] = set()
+        #: The code that holds each kernel, by the kernel's name.
+        self.kernels: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self.steps = steps
         self.probe = probe
         self.bypass = len(stream.tasks) + 1

@@ -1,13 +1,14 @@
 """A compiled region as a step: its plan in memory, and the few lines of Python round it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anabranch.native import gates as policy
 from anabranch.native.llvm import capi
+from anabranch.native.llvm.ir import Module
 from anabranch.native.llvm.machine import MachineCode
 from anabranch.native.notes import Resumed
 from anabranch.native.regions.exits import Exit
@@ -39,6 +40,17 @@ def _take(cursor: Any, dtype: Any, *shape: int) -> Any:
 
 def _give(cursor: Any, arrays: list[Any]) -> None:
     cursor.run.pool.give(arrays)
+
+
+def _compile(module: Module, kernels: MutableMapping[str, MachineCode]) -> MachineCode:
+    """Kernels that another region of the stream has compiled are called where they are."""
+    provide(module.declarations)
+    lent = {name: code for name in module.definitions if (code := kernels.get(name))}
+    for name in lent:
+        del module.definitions[name]
+    code = MachineCode(module.text(), list(module.definitions), lent)
+    kernels.update((name, code) for name in module.definitions if name != "region")
+    return code
 
 
 _SOURCE = """
@@ -118,8 +130,7 @@ class Variant:
     def _lay_out_plan(self, region: Region, native: bool) -> None:
         """Compile the code, and put in memory what `ab_enter` has to know of it."""
         inputs, names, gate = region.inputs, self._names, self._gate
-        provide(region.module.declarations if native else ())
-        self._code = MachineCode(region.module.text(), ["region"]) if native else None
+        self._code = _compile(region.module, gate.gates.kernels) if native else None
         tables = [[0], [0], *([exit.table for exit in self._exits] or [[0]])]
         self._tables = [np.array(table, np.int64) for table in tables]
         self._addresses = np.array([table.ctypes.data for table in self._tables], np.int64)

@@ -1,5 +1,6 @@
 """A small writer of LLVM IR as text. `llvmlite.ir` takes some fifty times as long."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -40,18 +41,20 @@ class Var:
 class Module:
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
-        self._names: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}
 
     def define(self, fn: "Fn", name: str | None = None) -> str:
-        """Add a function. One with no name is private, and shared with any exact twin."""
-        text = f"{'' if name else 'internal '}{type_name(fn.returns)} @\0{fn.text()}"
-        return self._names.setdefault(text, name or f"f{len(self._names)}")
+        """Add a function. With no name it is named after its text, and so shared with its twins."""
+        text = fn.text()
+        name = name or f"f{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+        self.definitions[name] = f"define {type_name(fn.returns)} @{name}{text}"
+        return name
 
     def text(self) -> str:
-        defined = set(self._names.values())
-        declared = [text for name, text in self.declarations.items() if name not in defined]
-        functions = ["define " + text.replace("\0", name) for text, name in self._names.items()]
-        return "\n".join([*declared, *functions])
+        declared = (
+            text for name, text in self.declarations.items() if name not in self.definitions
+        )
+        return "\n".join([*declared, *self.definitions.values()])
 
 
 class Fn:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import threading
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -101,18 +102,24 @@ def _object_code(text: str) -> bytes:
 class MachineCode:
     """A loaded module. Its code lasts as long as this object."""
 
-    def __init__(self, text: str, exports: list[str]) -> None:
+    def __init__(
+        self, text: str, exports: list[str], imports: Mapping[str, "MachineCode"] = {}
+    ) -> None:
+        self._lenders = set(imports.values())
         key = f"{llvmlite.__version__} {host()} {_PASSES}\n{text}"
         with _lock:
             while _dropped:
                 _dropped.pop().close()
             code = object_cache.fetch(key, lambda: _object_code(text))
+            _addresses.update((name, code.addresses[name]) for name, code in imports.items())
             while _addresses:
                 llvm.add_symbol(*_addresses.popitem())
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
-            self.addresses = {name: self._engine.get_function_address(name) for name in exports}
+            self.addresses: dict[str, int] = {
+                name: self._engine.get_function_address(name) for name in exports
+            }
 
     def __del__(self, dropped: deque[Any] = _dropped) -> None:
         if hasattr(self, "_engine"):

@@ -1,7 +1,6 @@
 """The routines that all regions share. Each part is compiled when it is first needed."""
 
 import contextlib
-import re
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -18,7 +17,7 @@ keep_across_forks(_lock)
 
 @cache
 def _part_with(name: str) -> Module:
-    return next(part for part in map(_written, _PARTS) if name in _exports(part))
+    return next(part for part in map(_written, _PARTS) if name in part.definitions)
 
 
 _PARTS = (memory, crossing, blocks, calls)
@@ -31,17 +30,13 @@ def _written(part: ModuleType) -> Module:
     return module
 
 
-def _exports(module: Module) -> list[str]:
-    return re.findall(r"^define \S+ @(\w+)", module.text(), re.MULTILINE)
-
-
 def routine(name: str) -> int:
     """The address of a routine."""
     if name not in _addresses:
         with _lock:
             if name not in _addresses:
                 module = _part_with(name)
-                exports = _exports(module)
+                exports = list(module.definitions)
                 provide(module.declarations.keys() - exports)
                 code = MachineCode(module.text(), exports)
                 code.keep_for_ever()
