@@ -23,7 +23,7 @@ from anabranch.native.regions.values import (
     size_of,
     static,
 )
-from anabranch.native.rules import complexes, elementwise, views
+from anabranch.native.rules import complexes, elementwise, rows, views
 from anabranch.native.rules.dtypes import tensor
 from anabranch.native.rules.registry import rule
 from anabranch.ops import Op
@@ -196,19 +196,18 @@ def _norm(
 
 @rule("cumsum")
 def _cumsum(code: Segment, op: Op, a: Value, /, axis: Value = NONE) -> Value:
-    fn, rank = code.fn, len(tensor(a).shape)
+    rank = len(tensor(a).shape)
     if not rank or not (views.is_none(axis) or views.axis_of(axis, rank) == rank - 1):
         raise Decline("a running sum across rows")
     elementwise.require_c_order([a])
     code.flush()
     array = code.contiguous(settled(a))
     shape = (size_of(array.shape),) if views.is_none(axis) else array.shape
-    dtype, rows = sum_dtype(array.dtype), (size_of(shape[:-1]), shape[-1])
-    result = code.allocate(dtype, shape)
-    code.work_here(size_of(shape))
-    with fn.count(0, rows[0]) as row:
+    dtype = sum_dtype(array.dtype)
+    source, result = replace(array, shape=shape), code.allocate(dtype, shape)
+    with rows.in_batches(code, [source, result], 1, size_of(shape)) as (fn, _, starts, lengths):
         running = fn.var(complex(-0.0, -0.0) if dtype.kind == "c" else -0.0, dtype)
-        with fn.count(row * rows[1], (row + 1) * rows[1]) as at:
-            running.value += fn.load(array.data, at * array.dtype.itemsize, array.dtype).cast(dtype)
-            fn.store(running.value, result.data, at * dtype.itemsize)
+        with fn.count(0, lengths[0]) as at:
+            running.value += fn.load(starts[0], at * array.dtype.itemsize, array.dtype).cast(dtype)
+            fn.store(running.value, starts[1], at * dtype.itemsize)
     return result

@@ -1,4 +1,4 @@
-"""For rules that hand each row of an array to a function of NumPy's."""
+"""For rules that work a whole row at a time, with the rows shared among the workers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,6 +1,5 @@
 """Sorts, by NumPy's own function for each row, and the median."""
 
-from dataclasses import replace
 from typing import Any
 
 from anabranch.native.llvm import capi
@@ -31,15 +30,19 @@ def _sorted(code: Segment, name: str, value: Array | Lazy) -> Array:
     if value.dtype.kind == "c" or not (function := capi.sort_function(name, value.dtype)):
         raise Decline(f"no native row for {value.dtype}")
     code.check(size_of(value.shape) > 0, "an empty array")
-    arrays = [code.force(code.copy(value)) if name == "sort" else code.contiguous(value)]
-    arrays += [code.allocate(I64, arrays[0].shape)] if name == "argsort" else []
+    array = code.contiguous(value)
+    result = code.allocate(I64 if name == "argsort" else array.dtype, array.shape)
     nanoseconds = size_of(value.shape) * _COSTS[name]
-    with rows.in_batches(code, arrays, 1, nanoseconds) as (fn, _, starts, lengths):
-        if name == "argsort":
-            with fn.count(0, lengths[0]) as index:
-                fn.store(index, starts[1], index * I64.itemsize)
-        fn.call(function, I32, *starts, lengths[0], 0)
-    return arrays[-1]
+    with rows.in_batches(code, [array, result], 1, nanoseconds) as batch:
+        fn, (source, target), length = batch.fn, batch.starts, batch.lengths[0]
+        if name == "sort":
+            capi.call(fn, "memcpy", I64, target, source, length * array.dtype.itemsize)
+            fn.call(function, I32, target, length, 0)
+        else:
+            with fn.count(0, length) as index:
+                fn.store(index, target, index * I64.itemsize)
+            fn.call(function, I32, source, target, length, 0)
+    return result
 
 
 @rule("sort")
@@ -61,7 +64,7 @@ def _median(code: Segment, op: Op, a: Value, /, axis: Value = NONE) -> Value:
     code.flush()
     value = rows.axis_last(code, a, at, dtype)
     if views.is_none(axis) and rank > 1:
-        value = replace(code.force(code.copy(value)), shape=(size_of(value.shape),))
+        value = code.contiguous(value).view([size_of(value.shape)], None)
     ranked, length = _sorted(code, "sort", value), value.shape[-1]
     code.spend(8000)
 

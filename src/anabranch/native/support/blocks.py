@@ -13,6 +13,8 @@ from anabranch.native.team import HELPER_WORDS, Board
 _AWAKE_NANOSECONDS = 150_000
 #: A kernel that is expected to take this long releases the GIL, and is offered to the helpers.
 SHARED_NANOSECONDS = 12_000
+#: In place of the owner's first block.
+_HELPER = -1
 
 
 def write_routines(module: Module) -> None:
@@ -34,15 +36,33 @@ def _field(board: Board, name: str) -> Any:
     return board.address + Board.offsets[name]
 
 
+def _wanted(fn: Fn, board: Board, blocks_left: Int) -> Any:
+    """How many helpers there are both idle workers and blocks for."""
+    return fn.minimum(fn.minimum(_read(fn, _field(board, "spare")), board.helpers), blocks_left - 1)
+
+
+def _place_of(board: Board, helper: Int) -> Any:
+    return board.address + Board.size + WORD * HELPER_WORDS * helper
+
+
+def _wake(fn: Fn, asleep: Int) -> None:
+    with fn.when(_read(fn, asleep).ne(0)), fn.when(_atomic(fn, "xchg", asleep, 0).ne(0)):
+        capi.call(fn, "PyThread_release_lock", None, fn.load(asleep, WORD))
+
+
 def _claim(module: Module) -> None:
     """The owner works from the front and helpers from the back, so each keeps its own cache."""
     fn = Fn(module, 2)
-    board, is_owner = Board(fn, fn.parameters[0]), fn.parameters[1].ne(0)
-    kernel, arguments, blocks, block = board.kernel, board.arguments, board.blocks, fn.var(-1)
+    board, first = Board(fn, fn.parameters[0]), fn.parameters[1]
+    kernel, arguments, blocks = board.kernel, board.arguments, board.blocks
+    block = fn.var(first - 1)
     with fn.loop() as only_while:
-        only_while(_atomic(fn, "add", _field(board, "claimed"), 1) < blocks)
+        left = blocks - _atomic(fn, "add", _field(board, "claimed"), 1)
+        only_while(left > 0)
+        with fn.when(first.ne(_HELPER)), fn.count(0, _wanted(fn, board, left)) as number:
+            _wake(fn, _place_of(board, number))
         block.value += 1
-        with fn.when(~is_owner):
+        with fn.when(first.eq(_HELPER)):
             block.value = blocks - 1 - _atomic(fn, "add", _field(board, "from_back"), 1)
         fn.call(kernel, None, arguments, block.value)
     fn.finish(name="ab_claim")
@@ -53,47 +73,46 @@ def _launch(module: Module) -> None:
     fn = Fn(module, 5)
     address, kernel, arguments, blocks, nanoseconds = fn.parameters
 
-    def alone() -> None:
+    with fn.when(nanoseconds < SHARED_NANOSECONDS):
         with fn.count(0, blocks) as block:
             fn.call(kernel, None, arguments, block)
-
-    with fn.when(nanoseconds < SHARED_NANOSECONDS):
-        alone()
         fn.give()
     fn.call("ab_let_go", None, address)
     board = Board(fn, fn.load(argument(fn, Context(fn, address), TEAM), capi.ARRAY_DATA))
-    spare = fn.minimum(fn.minimum(board.spare, board.helpers), blocks - 1)
-    with fn.when(spare > 0), fn.when(_atomic(fn, "xchg", _field(board, "owned"), 1).eq(0)):
-        board.kernel, board.arguments, board.blocks = kernel, arguments, blocks
-        board.claimed = board.from_back = 0
-        board.jobs += 1
-        _atomic(fn, "xchg", _field(board, "open"), board.jobs)
-        with fn.count(0, spare) as number:
-            helper = board.address + Board.size + WORD * HELPER_WORDS * number
-            with fn.when(_read(fn, helper).ne(0)), fn.when(_atomic(fn, "xchg", helper, 0).ne(0)):
-                capi.call(fn, "PyThread_release_lock", None, fn.load(helper, WORD))
-        fn.call("ab_claim", None, board.address, 1)
-        _atomic(fn, "xchg", _field(board, "open"), 0)
-        spins = fn.var(0)
-        with fn.loop() as only_while:
-            only_while(_read(fn, _field(board, "inside")).ne(0))
-            spins.value += 1
-            with fn.when(spins.value > 2000):
-                capi.yield_thread(fn)
-        _atomic(fn, "xchg", _field(board, "owned"), 0)
-        fn.give()
-    alone()
+    # A worker that is busy now may be idle a block later.
+    with fn.count(0, blocks) as first:
+        wanted = _wanted(fn, board, blocks - first)
+        with fn.when(wanted > 0), fn.when(_atomic(fn, "xchg", _field(board, "owned"), 1).eq(0)):
+            board.kernel, board.arguments, board.blocks = kernel, arguments, blocks
+            _share(fn, board, first)
+            fn.give()
+        fn.call(kernel, None, arguments, first)
     fn.finish(name="ab_launch")
+
+
+def _share(fn: Fn, board: Board, first: Int) -> None:
+    """Offer the blocks from `first` on, work on them, and wait for the helpers' last."""
+    board.claimed, board.from_back = first, 0
+    board.jobs += 1
+    _atomic(fn, "xchg", _field(board, "open"), board.jobs)
+    fn.call("ab_claim", None, board.address, first)
+    _atomic(fn, "xchg", _field(board, "open"), 0)
+    spins = fn.var(0)
+    with fn.loop() as only_while:
+        only_while(_read(fn, _field(board, "inside")).ne(0))
+        spins.value += 1
+        with fn.when(spins.value > 2000):
+            capi.yield_thread(fn)
+    _atomic(fn, "xchg", _field(board, "owned"), 0)
 
 
 def _help(module: Module) -> None:
     """The life of a helper thread, or with a negative number the call that ends helper ~number."""
     fn = Fn(module, 2)
     board, number = Board(fn, fn.parameters[0]), fn.parameters[1]
-    asleep = board.address + Board.size + WORD * HELPER_WORDS * fn.maximum(number, ~number)
+    asleep = _place_of(board, fn.maximum(number, ~number))
     with fn.when(number < 0):
-        with fn.when(_atomic(fn, "xchg", asleep, 0).ne(0)):
-            capi.call(fn, "PyThread_release_lock", None, fn.load(asleep, WORD))
+        _wake(fn, asleep)
         fn.give()
     lock = capi.call(fn, "PyThread_allocate_lock", I64)
     capi.call(fn, "PyThread_acquire_lock", I32, lock, 1)
@@ -106,7 +125,7 @@ def _help(module: Module) -> None:
         with fn.when(job.ne(0) & job.ne(done.value) & wanted):
             _atomic(fn, "add", _field(board, "inside"), 1)
             with fn.when(_read(fn, _field(board, "open")).eq(job)):
-                fn.call("ab_claim", None, board.address, 0)
+                fn.call("ab_claim", None, board.address, _HELPER)
             _atomic(fn, "add", _field(board, "inside"), -1)
             done.value, since.value = job, capi.nanoseconds(fn)
         # On a busy machine this thread may have woken on the owner's CPU.
