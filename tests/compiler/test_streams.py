@@ -235,3 +235,22 @@ async def test_three_conditionals_join_once_and_last(outcomes, pair):
     assert await program(2, *outcomes) == sum(6 if taken else 9 for taken in outcomes)
     arms = [f"{'then' if taken else 'else'} {n}" for n, taken in enumerate(outcomes) for _ in "ab"]
     assert log == [*arms, "join"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "processors", "streams"),
+    [
+        ((128, 2048), ["native", "numpy"], 1),
+        ((128, 2048), ["numpy"], 2),
+        ((2**18,), ["native", "numpy"], 2),
+    ],
+)
+def test_work_that_native_code_shares_out_by_rows_is_not_forked(shape, processors, streams):
+    @ab.jit(streams=2, processors=processors)
+    def extremes(x):
+        return np.sort(x).max(), np.argsort(x, axis=-1).max()
+
+    x = np.random.default_rng(0).random(shape)
+    with ab.trace() as trace:
+        assert extremes.run_sync(x) == (x.max(), shape[-1] - 1)
+    assert len({span.stream for span in trace.runs[0].spans}) == streams

@@ -14,14 +14,16 @@ from anabranch.ops.forks import RETRY
 _ANY_ARRAY = Constant(value=np.empty(0))
 
 
-def apply(block: Block, name: str, *operands: Any) -> Value:
-    inputs = tuple(each if isinstance(each, Value) else Constant(value=each) for each in operands)
-    block.append(Apply(OPS[name], inputs, (result := Value(),)))
+def apply(block: Block, name: str, *operands: Any, **named: Any) -> Value:
+    given = (*operands, *named.values())
+    inputs = tuple(each if isinstance(each, Value) else Constant(value=each) for each in given)
+    block.append(Apply(OPS[name], inputs, (result := Value(),), tuple(named)))
     return result
 
 
-def worth_forking(block: Block, threshold: int, values: Sequence[Value]) -> Value:
-    return apply(block, "worth_forking", threshold, *values, *([] if threshold else [_ANY_ARRAY]))
+def worth_forking(block: Block, threshold: int, values: Sequence[Value], **named: Any) -> Value:
+    operands = [*values, *([] if threshold else [_ANY_ARRAY])]
+    return apply(block, "worth_forking", threshold, *operands, **named)
 
 
 def attempt(body: Block, temporaries: Sequence[Value]) -> Try:

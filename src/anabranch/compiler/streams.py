@@ -33,6 +33,7 @@ from anabranch.compiler.overlap import overlap
 from anabranch.compiler.signals import Release
 from anabranch.gil import breathe
 from anabranch.graph.nodes import (
+    Apply,
     Block,
     Break,
     Constant,
@@ -55,6 +56,9 @@ _LONGEST_RUN = 2048
 _INDEXING = frozenset(
     {"getitem", "slice", "make_tuple", "int", "add", "sub", "mul", "floordiv", "mod", "neg"}
 )
+#: The rules that work row by row: by default, or when they are given an axis.
+_ALONG_THE_LAST_AXIS = frozenset({"sort", "fft", "fft2"})
+_ALONG_AN_AXIS = _ALONG_THE_LAST_AXIS | {"median", "cumsum"}
 
 
 def assign_streams(graph: Graph, streams: int) -> None:
@@ -141,7 +145,8 @@ def _fork(run: Block, streams: int, mentions: Counter[Value]) -> Node | None:
 
     body: Block = [*flow.outside_reads]
     second_lowest = sorted(threshold for threshold, _ in tests.elements())[1]
-    plain = worth_forking(body, second_lowest, given)
+    by_rows = all(_works_by_rows(job.node) for job in flow.jobs if job.cost)
+    plain = worth_forking(body, second_lowest, given, **({"by_rows": True} if by_rows else {}))
     measured: Block = [job.node for job in views]
     same_test = all(set(values) == set(given) for _, values in tests)
     if same_test or second_lowest == 0:
@@ -151,6 +156,15 @@ def _fork(run: Block, streams: int, mentions: Counter[Value]) -> Node | None:
     body += [If(plain, measured), Release(early)]
     scope.body = [attempt(body, (*early, *flow.makers)), *run]
     return scope
+
+
+def _works_by_rows(node: Apply) -> bool:
+    """Whether a native kernel shares the op among the workers, given a matrix."""
+    if len(node.inputs) == 1:
+        return node.op.rule in _ALONG_THE_LAST_AXIS
+    axis = node.inputs[-1]
+    is_last = isinstance(axis, Constant) and type(axis.value) is int and axis.value in (1, -1)
+    return node.op.rule in _ALONG_AN_AXIS and node.keywords == ("axis",) and is_last
 
 
 def _views_to_measure(flow: Dataflow) -> list[Job]:

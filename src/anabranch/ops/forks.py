@@ -32,8 +32,11 @@ def largest_plain(values: Sequence[Any]) -> int | None:
     return largest
 
 
-def worth_forking(threshold: int, *values: Any) -> bool:
-    """Whether pure ops on these values really are pure, and some array is large enough."""
+def worth_forking(threshold: int, *values: Any, by_rows: bool = False) -> bool:
+    """Whether pure ops on these values really are pure, and some array is large enough.
+
+    If the ops all work `by_rows`, native code says no to matrices: it shares their rows out.
+    """
     largest = largest_plain(values)
     return largest is not None and largest >= max(threshold, 0)
 

@@ -38,6 +38,9 @@ from anabranch.native.rules.dtypes import Ambiguous, tensor
 from anabranch.native.rules.registry import rule
 from anabranch.ops import UNBOUND, Op
 
+#: With fewer, rows are too coarse a share for the workers.
+_FEWEST_SHARED_ROWS = 64
+
 
 def unpack(code: Segment, value: Value, count: int) -> list[Value]:
     """A kernel's result, as its outputs take it."""
@@ -324,17 +327,17 @@ def _expect(
 
 
 @rule("worth_forking")
-def _worth_forking(code: Segment, op: Op, threshold: Value, /, *values: Value) -> Value:
-    def sizes(value: Value) -> list[Int]:
+def _worth_forking(
+    code: Segment, op: Op, threshold: Value, /, *values: Value, by_rows: Value | None = None
+) -> Value:
+    def tensors(value: Value) -> list[Array | Lazy]:
         if isinstance(value, Group) and value.kind in (tuple, slice):
-            return [size for item in value.items for size in sizes(item)]
-        return (
-            []
-            if isinstance(value, Scalar) or views.is_none(value)
-            else [size_of(tensor(value).shape)]
-        )
+            return [each for item in value.items for each in tensors(item)]
+        return [] if isinstance(value, Scalar) or views.is_none(value) else [tensor(value)]
 
     large: Int = False
-    for size in sizes(Group(tuple, values)):
-        large = large | (size >= static(threshold))
+    for each in tensors(Group(tuple, values)):
+        is_matrix = len(each.shape) == 2 and not getattr(each, "order", None)
+        stays_whole = each.shape[0] < _FEWEST_SHARED_ROWS if by_rows and is_matrix else True
+        large = large | (stays_whole & (size_of(each.shape) >= static(threshold)))
     return truth(large)
