@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ops.accumulating import in_blocks
 from anabranch.ops.record import Effect, define
 
 FRESH, VIEW, WRITES = Effect.FRESH, Effect.VIEW, Effect.WRITES
@@ -59,7 +60,7 @@ function("amin", rule="reduce", variant="min", rounds=True)
 function("count_nonzero", rule="reduce")
 both("var std", rule="spread", rounds=True)
 function("linalg.norm", rule="norm", rounds=True)
-both("cumsum", rule="cumsum", cost=3)
+both("cumsum", rule="cumsum", cost=3, in_turns=in_blocks)
 
 function("zeros ones empty full", rule="fill")
 function("zeros_like ones_like empty_like full_like", rule="fill_like")
@@ -120,7 +121,7 @@ function("inner tensordot cov corrcoef", cost=SPLIT)
 function("linalg.matrix_power", VIEW, cost=SPLIT)
 function("einsum", VIEW, rule="einsum", rounds=True, cost=1)
 function("nanmax nanmin average", cost=1)
-both("cumprod", cost=3)
+both("cumprod", cost=3, in_turns=in_blocks)
 both("repeat", rule="repeat", cost=3)
 function("bincount partition kron", cost=3)
 both("argpartition", cost=6)

@@ -31,6 +31,8 @@ class Op:
     #: Python that means the same as calling `kernel`; `{0}` is an operand, `{rest}` all but the
     #: first. It saves a call, and lets NumPy reuse temporaries as it does in the user's own code.
     syntax: str | None = None
+    #: Wraps `kernel` so that a long call lets other threads have the GIL.
+    in_turns: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
     #: The native processor's rule for this op, if it has one.
     rule: str | None = None
     #: Tells apart the ops that share a rule.

@@ -217,6 +217,8 @@ class Statements:
             for name, text in zip(task.keywords, operands[split:], strict=True)
         ]
         syntax = op.syntax if op.rule != "in_place" and op.name != "imatmul" else None
+        if op.in_turns:
+            return f"{self.bind(op.in_turns(op.kernel))}({', '.join([*operands[:split], *named])})"
         if op.name == "call_dynamic" and split:
             # Only what is written in Python can have a loop that a cancel must reach.
             callee = f"(f if type(f := {operands[0]}) in COMPILED else run.cancellable(f))"
