@@ -223,7 +223,7 @@ def test_types_that_never_settle_are_not_compiled_for_ever(monkeypatch):
         return x.sum()
 
     monkeypatch.setattr(budget, "_FREE_TASKS", 0)
-    monkeypatch.setattr(budget, "_LONGEST_GAP", 0)
+    monkeypatch.setattr(budget, "_PRICE", 1e6)
     arrays = [array(0, (2,) * rank, "float32") for rank in range(1, 9)]
     ours = ab.jit(spread)
     with regions() as texts:

@@ -84,7 +84,7 @@ def _as_instance(
         owner = cx.temporary(owner)
         cx.facts[owner] = Exact(kind)
     if kind.__dictoffset__ and type(member) is FunctionType and name != "__call__":
-        leave_if(cx, cx.op("shadows", owner, name), True, missed)
+        leave_if(cx, cx.op("shadows", owner, name, Constant(value=member)), True, missed)
     positional, keywords = arguments
     function = Constant(value=_function_of(member))
     return call_within(cx, function, [owner, *positional], keywords, Use.PLAIN)

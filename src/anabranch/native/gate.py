@@ -25,6 +25,8 @@ _MOST_VARIANTS = 24
 #: Visits after which a region with no loop and no large array is compiled, or given up.
 _PATIENCE = 32
 _LARGE = 1 << 15
+#: In nanoseconds, what a call with a frame costs beyond a routine's.
+_FRAME_COST = 1500
 
 
 class Gate:
@@ -55,6 +57,8 @@ class Gate:
         if self._skips and self._visits % _PATIENCE:
             return self.python
         if not (self.single or policy.EAGER or self.gates.budget.allows()):
+            if not self.required:
+                self.gates.rest(self.position)
             return self._alone if self.required else self.python
         with compiling(), self.gates.lock:
             made = self._specialise(slots) if self._variants is seen else None
@@ -149,12 +153,12 @@ class Gate:
         large = region.code.has_long_work and region.inputs.largest >= _LARGE
         return large or (self._skips > 0 and region.gain > self.crossing_cost(region))
 
-    @staticmethod
-    def crossing_cost(region: Region) -> int:
+    def crossing_cost(self, region: Region) -> int:
         """Nanoseconds to enter and leave, roughly."""
         inputs = region.inputs
         paths = [*inputs.extras, *inputs.guards]
-        return 250 + 15 * inputs.count + sum(200 if "iterator_state" in p else 50 for p in paths)
+        base = 250 + _FRAME_COST * self.gates.displaces_routine
+        return base + 15 * inputs.count + sum(200 if "iterator_state" in p else 50 for p in paths)
 
     def start_afresh(self) -> None:
         """More is known now, so what stopped short of a task may be able to go on."""

@@ -55,6 +55,11 @@ class Gates:
         #: for those itself, and comes to the gate only with others.
         self.shortcuts: dict[int, tuple[str, type, type | None]] = {}
         self._closed: set[int] = set()
+        #: Gates that are closed only until the budget allows another compile.
+        self.resting: set[int] = set()
+        #: While any gate is in use, its function's calls need frames.
+        self.displaces_routine = False
+        self.in_use: set[int] = set()
         self._gates: dict[int, Any] = {}
         in_loops = {at for header, last in stream.flow.loops.items() for at in range(header, last)}
         in_loops.update(range(len(stream.tasks)) if self.survey.calls_itself else ())
@@ -98,13 +103,31 @@ class Gates:
     def close(self, position: int) -> None:
         self._closed.add(position)
         self.positions.discard(position)
+        self.in_use.discard(position)
         self._moved(position)
+
+    def rest(self, position: int) -> None:
+        self.resting.add(position)
+        self.close(position)
+
+    def wake(self) -> None:
+        if self.budget.allows():
+            rested, self.resting = self.resting, set()
+            self._reopen(rested)
+
+    def _reopen(self, positions: set[int]) -> None:
+        self._closed -= positions
+        self.positions |= positions
+        self._moved(None)
+        for position in positions:
+            self.steps.pop(position, None)
 
     def add_shortcut(self, position: int, slot: str, value: Any) -> None:
         if position not in self.shortcuts:
             items = value.dtype.type if type(value) is np.ndarray else None
             self.shortcuts[position] = slot, type(value), items
             self.positions.discard(position)
+            self.in_use.discard(position)
             self._moved(position)
 
     def _promote(self, position: int) -> None:
@@ -116,16 +139,14 @@ class Gates:
             if header <= code <= last:
                 gate.start_afresh()
                 self.steps.pop(code, None)
-        reopened = {at for at in self._closed if header <= at <= last}
-        self._closed -= reopened
-        self.positions |= reopened
-        self._moved(None)
+        self._reopen({at for at in self._closed if header <= at <= last})
 
     def step(self, code: int) -> Step | None:
         """The step for a code, unless that is Python's."""
         position, single = code % self.bypass, code >= 2 * self.bypass
         if not (single or code in self.positions or code in self.shortcuts):
             return None
+        self.in_use.update({code} & self.positions)
         if code not in self._gates:
             from anabranch.native.support import linking
 

@@ -4,6 +4,7 @@ import itertools
 import operator
 from collections import deque
 from collections.abc import Iterable, Iterator
+from types import MethodType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,7 +27,7 @@ class Unbound:
 
 UNBOUND = Unbound()
 _VIEWS = map(type, ({}.keys(), {}.values(), {}.items()))
-_CONTAINERS = frozenset({np.ndarray, list, tuple, range, dict, set, str, deque, *_VIEWS})
+_CONTAINERS = frozenset({np.ndarray, list, tuple, range, dict, set, str, bytes, deque, *_VIEWS})
 
 
 def check_bound(value: Any, name: str) -> None:
@@ -63,6 +64,14 @@ def advance(iterator: Iterator[Any]) -> tuple[bool, Any]:
     for item in iterator:
         return True, item
     return False, None
+
+
+def shadows(instance: object, name: str, function: object) -> bool:
+    """Whether an instance has an attribute of its own that hides a method of its class."""
+    # Once its `__dict__` has been asked for, all of an object's attributes are slower.
+    found = getattr(instance, name)
+    is_method = type(found) is MethodType
+    return not (is_method and found.__self__ is instance and found.__func__ is function)
 
 
 def raise_error(error: Any, *cause: Any) -> NoReturn:
@@ -132,11 +141,7 @@ define("call", operator.call, OPAQUE, "{0}({rest})", savable=False)
 #: A call whose callee only the run knows. The runtime may run a user's loop as a nested program.
 define("call_dynamic", operator.call, OPAQUE, "{0}({rest})", savable=False)
 define("type_of", type, rule="type_of", savable=False)
-#: Whether an instance has an attribute of its own that hides a method of its class.
-define(
-    "shadows", lambda instance, name: name in instance.__dict__, OPAQUE, "{1} in {0}.__dict__",
-    rule="shadows", savable=False,
-)  # fmt: skip
+define("shadows", shadows, OPAQUE, rule="shadows", savable=False)
 define("delattr", delattr, OPAQUE, savable=False)
 
 define("make_set", lambda *items: set(items), VIEW)

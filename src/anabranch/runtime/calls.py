@@ -9,11 +9,14 @@ from anabranch.native.notes import Resumed
 from anabranch.program.tasks import Call, Return
 from anabranch.runtime.frames import Frame
 from anabranch.runtime.loader import LoadedFunction
+from anabranch.runtime.routines import Suspended, calls_under_way
 from anabranch.runtime.tracebacks import failed_at
 
 if TYPE_CHECKING:
     from anabranch.runtime.cursor import Cursor
 
+#: Routines use Python's own stack, and should leave most of it to the kernels.
+_DEEPEST_ROUTINE = 200
 #: A callee, what picks its arguments, and the slot for its result; or only the slot to return.
 Link = tuple["Links | None", Callable[[list[Any]], Sequence[Any]], int]
 
@@ -42,6 +45,26 @@ class Links(dict[int, Link | None]):
         self[code] = link
         return link
 
+    def take_over(
+        self, error: BaseException, slots: list[Any], position: int, waiting: list["Waiting"]
+    ) -> tuple["Links", list[Any], int]:
+        """Make frames of the routines that an error has left. Gives the innermost."""
+        links = self
+        for name, values, at in calls_under_way(
+            error.__traceback__ and error.__traceback__.tb_next
+        ):
+            (output,) = links.steps.stream.tasks[position].writes
+            waiting.append((links, slots, position + 1, links.function.bound.slots[output]))
+            links, position = self._table[name], at
+            slots = [None] * len(links.function.bound.record.parameters) + links.blank
+            for number, value in values.items():
+                slots[number] = value
+        return links, slots, position
+
+
+#: A caller, its slots, where it goes on, and the slot for the result.
+Waiting = tuple[Links, list[Any], int, int]
+
 
 class LinkTable(dict[str, Links]):
     def __init__(self, functions: dict[str, LoadedFunction]) -> None:
@@ -61,7 +84,9 @@ def follow_calls(cursor: "Cursor", links: Links) -> None:
     """Go on from a Call until a tick, an error or another task. Only then are Frames made."""
     frame = cursor.frame
     slots, position = frame.slots, ~cursor.position
-    waiting: list[tuple[Links, list[Any], int, int]] = []
+    waiting: list[Waiting] = []
+    fuel = cursor.lasting_fuel()
+    failed: int | None = None
     room = sys.getrecursionlimit() - frame.depth
     try:
         for _ in cursor.fuel:
@@ -70,8 +95,23 @@ def follow_calls(cursor: "Cursor", links: Links) -> None:
                     break
                 callee, pick, slot = link
                 if callee is not None and len(waiting) < room and type(slots[slot]) is not Resumed:
-                    waiting.append((links, slots, ~position + 1, slot))
-                    links, slots, position = callee, [*pick(slots), *callee.blank], 0
+                    if not callee.steps.prefers_routine:
+                        waiting.append((links, slots, ~position + 1, slot))
+                        links, slots, position = callee, [*pick(slots), *callee.blank], 0
+                    else:
+                        depth = min(room - len(waiting) - 1, _DEEPEST_ROUTINE)
+                        try:
+                            slots[slot] = callee.steps.routine(cursor, fuel, depth, *pick(slots))
+                            position = ~position + 1
+                        except BaseException as error:
+                            links, slots, position = links.take_over(
+                                error, slots, ~position, waiting
+                            )
+                            if type(error) is not Suspended:
+                                failed = position
+                                raise
+                            position = error.args[0]
+                            continue
                 elif callee is None and waiting:
                     returned = slots
                     links, slots, position, target = waiting.pop()
@@ -81,7 +121,7 @@ def follow_calls(cursor: "Cursor", links: Links) -> None:
                     break
             position = links.steps[position](slots, cursor)
     except BaseException as error:
-        position = failed_at(error, position)
+        position = failed_at(error, position) if failed is None else failed
         raise
     finally:
         callees = [*waiting, (links, slots, 0, 0)][1:]

@@ -13,7 +13,7 @@ from anabranch.program.verifier import ENTRY
 from anabranch.runtime import tracebacks
 from anabranch.runtime.calls import LinkTable, follow_calls
 from anabranch.runtime.frames import Frame, is_cancel
-from anabranch.runtime.pacing import Paced
+from anabranch.runtime.pacing import TASKS_PER_STEP, Paced
 from anabranch.runtime.pause import Pause
 from anabranch.runtime.stopping import CLEAN_UP_TRIPS, may_stop
 from anabranch.runtime.streams import Streams
@@ -156,10 +156,12 @@ class Cursor(Paced):
 
     def _refuel(self) -> Pause | None:
         has_to_make_way = self._tick(
-            self._loops.get(self.position, self.position + 4) - self.position
+            self._loops.get(self.position, self.position + TASKS_PER_STEP) - self.position
         )
         if self.stopping:
             return self._wind_down()
+        if (gates := self.frame.function.streams[self.number].gates) and gates.resting:
+            gates.wake()
         if has_to_make_way and (job := self.job):
             if not self._needs_its_thread(job):
                 return Pause.YIELDED

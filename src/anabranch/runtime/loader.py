@@ -1,7 +1,7 @@
 """Loads a program: binds its names once, and distributes its tasks to steps as they are reached."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from anabranch.native.gates import Gates
 from anabranch.program.bound import BoundFunction, BoundStream
 from anabranch.program.code import Code
+from anabranch.runtime.routines import Routine, RoutineWriter, with_routines
 from anabranch.runtime.statements import Statements, foldable_slots
 from anabranch.runtime.steps import Step, StepWriter
 
@@ -24,6 +25,8 @@ class Steps(dict[int, Step]):
         self._lock = threading.RLock()
         self._python: dict[int, Step] = {}
         self._reach: dict[int, range] = {}
+        #: The steps of the functions that its routine may call, if it may have one.
+        self.callees: Mapping[str, Steps] = {}
         self.gates = self._new_gates() if native and proved else None
 
     def _new_gates(self) -> Gates:
@@ -49,6 +52,7 @@ class Steps(dict[int, Step]):
         """
         with self._lock:
             self.pop(gate or 0, None)
+            vars(self).pop("routine", None)
             for position, reach in list(self._reach.items()):
                 if gate is None or gate in reach:
                     del self._python[position], self._reach[position]
@@ -59,18 +63,32 @@ class Steps(dict[int, Step]):
     def _foldable(self) -> frozenset[str]:
         return foldable_slots(self.stream, bool(self.gates)) if self._proved else frozenset()
 
+    def _statements(self, in_locals: bool) -> Statements:
+        statements = self._new_statements(in_locals)
+        if self.gates:
+            statements.feedback, statements.shortcuts = self.gates.feedback, self.gates.shortcuts
+        return statements
+
+    @property
+    def _open_gates(self) -> Collection[int]:
+        return self.gates.positions if self.gates else ()
+
+    @property
+    def prefers_routine(self) -> bool:
+        return bool(self.callees) and not (self.gates and self.gates.in_use)
+
+    @cached_property
+    def routine(self) -> Routine:
+        with self._lock:
+            writer = RoutineWriter(self._statements(True), self._open_gates, self.callees)
+            writer.write()
+            return writer.routine()
+
     def _write(self, position: int) -> Step:
-        gates: Collection[int] = self.gates.positions if self.gates else ()
         # Another stream of an unproved program may look at any slot at any time.
         in_locals = self._proved and position in self.stream.flow.loops
         while True:
-            statements = self._new_statements(in_locals)
-            if self.gates:
-                statements.feedback, statements.shortcuts = (
-                    self.gates.feedback,
-                    self.gates.shortcuts,
-                )
-            writer = StepWriter(statements, position, gates)
+            writer = StepWriter(self._statements(in_locals), position, self._open_gates)
             writer.write()
             if writer.repeats or not in_locals:
                 self._reach[position] = range(position, writer.furthest + 1)
@@ -99,6 +117,12 @@ class LoadedProgram:
         self.code = bound[0].code
         self.native = native
         self.proved = proved
+        steps_of = {name: each.streams[0] for name, each in self.functions.items()}
+        routines = {name: steps_of[name] for name in (with_routines(bound) if proved else ())}
+        for each in routines.values():
+            each.callees = routines
+            if each.gates:
+                each.gates.displaces_routine = True
 
 
 class Loader:

@@ -1,6 +1,7 @@
 """How often a burst looks up from its work, and what it then gives way to."""
 
 from collections.abc import Iterator
+from itertools import chain
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ _SMALL_KERNEL = 2.5e-6
 #: Enough to pass a gate, enter a loop's step and make a trip.
 _SMALLEST_TANK = 3
 _FIRST_TANK = 8
+#: A guess, where no loop tells.
+TASKS_PER_STEP = 4
 _LARGEST_TANK = 8192
 
 
@@ -74,6 +77,16 @@ class Paced:
         if elapsed < size * tasks_per_trip * _SMALL_KERNEL and not job.scheduler.claim_turn(job):
             return True
         return job.scheduler.is_due(job)
+
+    def lasting_fuel(self) -> Iterator[None]:
+        """Fuel that ticks by itself, and ends only when the burst has something else to do."""
+
+        def tanks() -> Iterator[Iterator[None]]:
+            yield self.fuel
+            while self.tank and not (self._tick(TASKS_PER_STEP) or self.stopping):
+                yield self.fuel
+
+        return chain.from_iterable(tanks())
 
     def _fuel_one_step(self, trips: int) -> None:
         """Enough for one Python step, and none left over with which to pass a gate."""

@@ -7,6 +7,7 @@ attributes. All else that comes from the program is handed to the generated code
 import keyword
 from collections import Counter
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Free, Identity, Kernel, LabelSet, LabelSwitch, Task
 
 _DEEPEST_EXPRESSION = 24
+#: Rules of opaque ops that as good as never run anything long.
+_QUICK = frozenset({"getattr", "cell", "iter"})
 #: Opens a line whose errors belong to the task at the position that follows.
 MARK = "\0"
 
@@ -63,6 +66,8 @@ class Statements:
         self.keeps_variables = False
         self.shortcuts: dict[int, tuple[str, type, type | None]] = {}
         self.feedback: Feedback | None = None
+        #: The statement that hands a position back to the cursor.
+        self.leaving = "return {}"
         self._pending: list[Pending] = []
         self._folded: set[str] = set()
         self._frees: dict[str, bool] = {}
@@ -71,6 +76,9 @@ class Statements:
     def line(self, text: str, position: int | None = None) -> None:
         mark = "" if position is None else f"{MARK}{position}{MARK}"
         self.lines.append((self.indent, mark + text))
+
+    def leave(self, code: int | str) -> str:
+        return self.leaving.format(code)
 
     def bind(self, thing: object) -> str:
         name = self._objects.setdefault(id(thing), f"k{len(self._objects)}")
@@ -141,7 +149,7 @@ class Statements:
         operand = self.load(slot)
         test = f"type({operand}) is not {self.bind(kind)}"
         test += f" or {operand}.dtype.type is not {self.bind(items)}" if items else ""
-        self.line(f"if {test}: return {position}")
+        self.line(f"if {test}: {self.leave(position)}")
 
     def distribute(self, position: int, task: Task) -> None:
         DISTRIBUTORS[type(task)](self, position, task)
@@ -200,7 +208,11 @@ class Statements:
         call = self._call(op, task, [entry.text for entry in taken])
         text = f"(\n{MARK}{position}{MARK}{call})"
         depth = 1 + max((entry.depth for entry in taken), default=0)
-        slow = op.heavy or op.effect is Effect.OPAQUE or any(entry.slow for entry in taken)
+        slow = (
+            op.heavy
+            or (op.effect is Effect.OPAQUE and op.rule not in _QUICK)
+            or any(entry.slow for entry in taken)
+        )
         folds = len(task.outputs) == 1 and task.outputs[0] in self.foldable
         if folds and depth < _DEEPEST_EXPRESSION:
             self._pending.append(Pending(task.outputs[0], text, depth, slow))
@@ -263,9 +275,29 @@ class Statements:
         target = self.store(task.outputs[0])
         if target == left:
             self.line(f"{target} {op.syntax} {right}", position)
+        elif task.outputs[0] in self.foldable and not task.on_error:
+            self.line(f"{target} = {left}")
+            self.line(f"{target} {op.syntax} {right}", position)
         else:
             self.line(f"t = {left}")
             self.line(f"t {op.syntax} {right}; {target} = t; t = None", position)
+
+    def _read_cell(self, position: int, task: Kernel, op: Op) -> None:
+        self.store_pending()
+        operands, target = self.consume(task.inputs), self.store(task.outputs[0])
+        self.line(f"try: {target} = {operands[0]}.cell_contents", position)
+        self.line(f"except ValueError: {target} = UNBOUND")
+        self.line(f"if {target} is UNBOUND: {self.bind(op.kernel)}({', '.join(operands)})")
+
+    def _shadows(self, position: int, task: Kernel, op: Op) -> None:
+        self.store_pending()
+        (owner, name, function), method = self.consume(task.inputs), self.bind(MethodType)
+        plain = self._constant_name(task, 1)
+        self.line(f"t = {owner}.{plain}" if plain else f"t = getattr({owner}, {name})", position)
+        test = (
+            f"type(t) is not {method} or t.__self__ is not {owner} or t.__func__ is not {function}"
+        )
+        self.line(f"{self.store(task.outputs[0])} = {test}; t = None")
 
     def _advance(self, position: int, task: Kernel, op: Op) -> None:
         (iterator,) = self.consume(task.inputs)
@@ -282,6 +314,8 @@ _STATEMENT_FORMS: dict[tuple[str | None, int, int], Callable[..., None]] = {
     ("setitem", 3, 0): Statements._set_item,
     ("setattr", 3, 0): Statements._set_attribute,
     ("in_place", 2, 1): Statements._in_place,
+    ("cell", 3, 1): Statements._read_cell,
+    ("shadows", 3, 1): Statements._shadows,
     ("advance", 1, 2): Statements._advance,
 }
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.program.bound import BoundStream
-from anabranch.program.tasks import Kernel, LabelGoto, LabelSet, LabelSwitch
+from anabranch.program.tasks import Kernel, LabelGoto, LabelSet, LabelSwitch, Task
 from anabranch.runtime.statements import DISTRIBUTORS, MARK, Statements
 
 Step = Callable[[list[Any], Any], int]
@@ -55,6 +55,8 @@ class StepWriter:
         self.stream: BoundStream = out.stream
         self.flow = out.stream.flow
         self.entry = entry
+        #: The position whose gate, if it has one, has already sent the cursor here.
+        self._past_gate: int | None = entry
         self.gates = gates
         self.furthest = entry
         self.repeats = False
@@ -66,16 +68,18 @@ class StepWriter:
         self.out.indent = 2
         if self.out.in_locals:
             # Looking for an array to free costs as much as a task in a loop that makes none.
-            self.out.keeps_variables = not self._may_make_arrays()
+            self.out.keeps_variables = not self._may_make_arrays(
+                self.entry, self.flow.loops[self.entry]
+            )
             exits = self._loop(self.entry)
             self._tested.update(exits)
             self.out.line("return go")
         else:
             self._drain(self._block(self.entry))
 
-    def _may_make_arrays(self) -> bool:
+    def _may_make_arrays(self, start: int, stop: int) -> bool:
         op = self.stream.function.code.op
-        tasks = self.stream.tasks[self.entry : self.flow.loops[self.entry]]
+        tasks = self.stream.tasks[start:stop]
         ops = (op(task.op) for task in tasks if isinstance(task, Kernel))
         return any(each.heavy or each.name.startswith(("np.", ".copy")) for each in ops)
 
@@ -90,12 +94,13 @@ class StepWriter:
             if isinstance(task, LabelGoto):
                 out.settle()
                 return self._jump(self.flow.labels[task.label], position)
-            if task is None or type(task) not in DISTRIBUTORS:
-                return self._leave(~position)
-            if position in out.shortcuts and position != self.entry:
+            if position in out.shortcuts and position != self._past_gate:
                 out.test_for_gate(position)
             out.slow = False
-            out.distribute(position, task)
+            if task is not None and type(task) in DISTRIBUTORS:
+                out.distribute(position, task)
+            elif (jumps := self._for_cursor(position, task)) is not None:
+                return jumps
             position += 1
             if position < len(tasks) and isinstance(tasks[position], LabelSet):
                 out.settle()
@@ -103,7 +108,14 @@ class StepWriter:
             if self._stops_at(position):
                 return self._leave(position)
             if out.slow and out.settled:
-                out.line(f"if not run.tank: return {position}")
+                out.line(f"if not run.tank: {out.leave(position)}")
+
+    def _for_cursor(self, position: int, task: Task | None) -> Counter[int] | None:
+        """Write a task that is no statement. None means that the next one follows."""
+        return self._leave(~position)
+
+    def _may_enter_loop(self) -> bool:
+        return 0 < len(self._loops) < _DEEPEST_LOOP
 
     def _stops_at(self, position: int) -> bool:
         self.furthest = max(self.furthest, position)
@@ -111,7 +123,7 @@ class StepWriter:
 
     def _leave(self, code: int) -> Counter[int]:
         self.out.settle()
-        self.out.line(f"return {code}")
+        self.out.line(self.out.leave(code))
         return Counter()
 
     def _jump(self, target: int, origin: int, edges: int = 1) -> Counter[int]:
@@ -121,7 +133,7 @@ class StepWriter:
         if (
             self._stops_at(target)
             or (target <= origin and not enclosing)
-            or (enters_loop and not 0 < len(self._loops) < _DEEPEST_LOOP)
+            or (enters_loop and not self._may_enter_loop())
         ):
             return self._leave(target)
         if loop and target == loop.header:
@@ -148,7 +160,7 @@ class StepWriter:
             if len(targets) > _DEEPEST_INDENT or len(targets) < 2:
                 out.write_frees(frees)
                 table = out.bind(dict(enumerate(targets[: len(task.labels)])))
-                out.line(f"return {table}.get(i, {targets[-1] if targets else 0})")
+                out.line(out.leave(f"{table}.get(i, {targets[-1] if targets else 0})"))
                 return Counter()
             arms = [(f"{'el' * bool(n)}if i == {n}:", t) for n, t in enumerate(targets[:-1])]
             arms.append(("else:", targets[-1]))
@@ -190,7 +202,7 @@ class StepWriter:
         out.indent += 1
         self._drain(self._block(header))
         out.indent -= 1
-        out.line(f"else: return {header}")
+        out.line(f"else: {out.leave(header)}")
         return self._loops.pop().exits
 
     def _inner_loop(self, header: int) -> Counter[int]:
@@ -205,27 +217,37 @@ class StepWriter:
             self.out.indent -= len(exits) > 1
         return dropped
 
-    def function(self) -> Step:
-        out = self.out
-        body = [
-            " " * indent + text
-            for indent, text in out.lines
+    def _body(self) -> list[str]:
+        lines = [
+            (indent, text)
+            for indent, text in self.out.lines
             if not text.startswith("go = ") or int(text[5:]) in self._tested
         ]
+        return [
+            " " * indent + text
+            for (indent, text), (following, _) in zip(lines, [*lines[1:], (0, "")], strict=True)
+            if text != "pass" or following < indent
+        ]
+
+    def function(self) -> Step:
+        out, body = self.out, self._body()
         if out.in_locals:
             taken = [f" v{n} = s[{n}]" for n in sorted(out.read | out.written)]
             emptied = [f" s[{n}] = None" for n in sorted(out.written)]
             returned = [f"  s[{n}] = v{n}" for n in sorted(out.written)] or ["  pass"]
             body = [" fuel = run.fuel", *taken, *emptied, " try:", *body, " finally:", *returned]
-        lines, positions = ["def step(s, run):"], [self.entry] * 2
+        return self._define("s, run", body)
+
+    def _define(self, parameters: str, body: list[str]) -> Callable[..., Any]:
+        lines, positions = [f"def step({parameters}):"], [self.entry] * 2
         for line in "\n".join(body).split("\n"):
             before, *marked = line.split(MARK)
             positions.append(int(marked[0]) if marked else positions[-1])
             lines.append(before + "".join(marked[1:]))
-        namespace = out.namespace
+        namespace = self.out.namespace
         namespace.update(__positions__=positions, pick=pick, COMPILED=_COMPILED)
         exec(compile("\n".join(lines), f"<{self.stream.function.name!r}>", "exec"), namespace)
-        step: Step = namespace.pop("step")
+        step: Callable[..., Any] = namespace.pop("step")
         return step
 
 

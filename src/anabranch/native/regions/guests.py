@@ -37,7 +37,7 @@ from anabranch.ops import OPS, Effect, Op
 _MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
 CONTAINERS = frozenset({list, tuple, set, frozenset, deque, str, bytes, range, *_MAPPINGS})
 _VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
-_ITERABLES: list[Any] = [*_VIEWS, [], (), set(), deque(), "", "\xe9", range(0)]
+_ITERABLES: list[Any] = [*_VIEWS, [], (), set(), deque(), "", "\xe9", b"", range(0)]
 _ITERATORS = {type(iter(each)) for each in _ITERABLES}
 _PLAIN = (
     CONTAINERS

@@ -257,12 +257,13 @@ def _is(code: Segment, op: Op, x: Value, y: Value, /) -> Value:
 
 
 @rule("shadows")
-def _shadows(code: Segment, op: Op, owner: Value, name: Value, /) -> Value:
+def _shadows(code: Segment, op: Op, owner: Value, name: Value, function: Value, /) -> Value:
     if not isinstance(owner, Entry):
         raise Decline("an attribute that only Python can look for")
     code.inputs.check_steady(static(name))
-    answer = op.kernel(owner.sample, static(name))
-    code.inputs.guard(f"({code.inputs.bind(static(name))} in {owner.path}.__dict__) is {answer}")
+    known, bind = (static(name), static(function)), code.inputs.bind
+    answer = op.kernel(owner.sample, *known)
+    code.inputs.guard(f"{bind(op.kernel)}({owner.path}, {', '.join(map(bind, known))}) is {answer}")
     return truth(answer)
 
 
