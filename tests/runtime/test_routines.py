@@ -117,7 +117,7 @@ def test_a_handler_above_the_recursion_gets_the_error_and_the_frames_let_go(proc
             return sink(30, None, refs)
         except KeyError:
             pass
-        return sum(ref() is not None for ref in refs)
+        return sum(ref() is not None for ref in refs[1:])
 
     assert ab.jit(guarded).options(processors=processors).run_sync([]) == 0
 

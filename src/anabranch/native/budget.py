@@ -18,4 +18,5 @@ class Budget:
 
     def charge(self, tasks: int) -> None:
         self._free -= tasks
-        self._rests_until = perf_counter() + _PRICE * tasks
+        if self._free <= 0:
+            self._rests_until = max(self._rests_until, perf_counter()) + _PRICE * tasks

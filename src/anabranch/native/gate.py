@@ -2,6 +2,7 @@
 
 import traceback
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _MOST_VARIANTS = 24
 #: Visits after which a region with no loop and no large array is compiled, or given up.
 _PATIENCE = 32
+_REHEARSALS_TO_A_COMPILE = 6
 _LARGE = 1 << 15
 #: In nanoseconds, what a call with a frame costs beyond a routine's.
 _FRAME_COST = 1500
@@ -99,6 +101,7 @@ class Gate:
         )
         region = self._rehearse(request)
         gates.notes.update((at, note) for at, note in region.notes.items() if not note.native)
+        gates.budget.charge(region.size // _REHEARSALS_TO_A_COMPILE)
         stuck = not any(note.native for note in region.notes.values()) and not region.has_loop
         if not stuck and self._pays(region):
             region, self._skips = region.for_real(), 0
@@ -113,17 +116,16 @@ class Gate:
         return variant
 
     def _rehearse(self, request: Request) -> Region:
-        survey = self.gates.survey
-        if survey.calls_itself and not (self.single or request.probe):
-            try:
+        if self.gates.tries_recursion and not (self.single or request.probe):
+            with suppress(Overgrown):
                 region = RecursiveRegion.rehearse(request)
-            except Overgrown:
-                survey.calls_itself = False
-            else:
                 # Leaving at depth is dear, since Python has to take over each waiting frame.
                 stops = (exit.position for exit in region.exits if exit.why == "decline")
-                if not any(map(request.feedback.has_run, stops)):
+                if not any(map(request.feedback.has_run, stops)) and (
+                    self._pays(region) or not region.has_loop
+                ):
                     return region
+            self.gates.tries_recursion = False
         return Region.rehearse(request)
 
     def _passes_for_now(self, region: Region, slots: list[Any]) -> bool:

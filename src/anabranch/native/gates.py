@@ -60,6 +60,8 @@ class Gates:
         #: While any gate is in use, its function's calls need frames.
         self.displaces_routine = False
         self.in_use: set[int] = set()
+        #: Until it has been tried in vain, with what Python has been seen to give so far.
+        self.tries_recursion = self.survey.calls_itself
         self._gates: dict[int, Any] = {}
         in_loops = {at for header, last in stream.flow.loops.items() for at in range(header, last)}
         in_loops.update(range(len(stream.tasks)) if self.survey.calls_itself else ())
@@ -132,7 +134,7 @@ class Gates:
 
     def _promote(self, position: int) -> None:
         """Python has run a task so often that its loops are to be compiled round it."""
-        flow = self.stream.flow
+        flow, self.tries_recursion = self.stream.flow, self.survey.calls_itself
         header = 0 if self.survey.calls_itself else flow.loops_around(position)[0]
         last = flow.end if self.survey.calls_itself else flow.loops[header]
         for code, gate in list(self._gates.items()):

@@ -23,7 +23,7 @@ _FRAME_WORDS, _MOST_FRAMES = 48, 160
 _MOST_VERSIONS = 3
 _SPARE_TASKS = 200
 #: In nanoseconds: what Python spends on a call and its return, and on taking over a frame.
-_CALL_COST = 600
+_CALL_COST = 150
 _UNWINDING_COST = 3000
 #: Where calls and returns meet. Neither is the position of a task.
 _CALLED, _RETURNED = -1, -2
