@@ -1,4 +1,5 @@
-"""Event-loop lag, and the time that a short run takes, beside busy runs and during compiles.
+"""Event-loop lag, and the time that a short run takes, beside busy runs and during compiles;
+and how long a run goes on past its deadline.
 
 Lag is how much later than asked a 2 ms sleep ends. The idle row shows the timer's own share.
 """
@@ -20,6 +21,7 @@ import anabranch as ab
 
 BUSY_RUNS = 8
 NAP = 0.002
+DEADLINE = 0.02
 
 
 def relax(x, trips):
@@ -94,6 +96,19 @@ async def scaling(seconds):
     return 2 * one / two
 
 
+async def overshoot(processors, size, seconds):
+    """Milliseconds from a deadline until the await of an endless loop has ended."""
+    run = partial(ab.jit(relax).options(processors=processors), np.ones(size))
+    await run(10)
+
+    async def cut_short():
+        with trio.move_on_after(DEADLINE):
+            await run(10**15)
+
+    late = await sample(cut_short, seconds / 2) - 1e3 * DEADLINE
+    return np.percentile(late, [50, 100])
+
+
 LOADS = {
     "idle": trio.sleep_forever,
     f"{BUSY_RUNS} native runs": partial(busy, ["native", "numpy"]),
@@ -112,6 +127,11 @@ def main(arguments=None):
     for name, load in LOADS.items():
         table.add_row(name, *(f"{value:.2f}" for value in trio.run(beside, load, seconds)))
     console = Console()
+    console.print(table)
+    table = Table("Past a deadline", "p50", "max", box=None, caption="ms; the target is 10")
+    for processors, size in itertools.product((["native", "numpy"], ["numpy"]), (64, 10**6)):
+        late = trio.run(overshoot, processors, size, seconds)
+        table.add_row(f"{processors[0]}, {size:,} items", *(f"{value:.2f}" for value in late))
     console.print(table)
     console.print(f"Two native runs at once: {trio.run(scaling, seconds):.2f}x one (target 1.8x)")
 
