@@ -25,6 +25,9 @@ CASES = [
     "a @ b[:, 0]",
     "b.sum(axis=1) ** 2",
     "b[0, 0] ** 2",
+    "np.abs(np.exp(1j * a) * (a + 2j) / (1 - 1j))",
+    "(a * 1j) @ b",
+    "np.convolve(a[0], b[0])",
 ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from tests.differential.compare import compiled
+from tests.differential.compare import compiled, difference
 from tests.native.support import check, in_new_process
 
 SIZE = 100_003
@@ -146,3 +146,18 @@ def test_an_impossible_allocation_is_a_memory_error_at_its_own_trip():
     with compiled(allocate, "eager") as ours, pytest.raises(MemoryError):
         ours(np.array([2, 30, 1 << 22, 2]), done)
     assert done[0] == 2
+
+
+def test_a_buffer_that_is_used_again_takes_each_results_shape_and_order():
+    def turn(a):
+        kept = []
+        for i in range(6):
+            b = a * i
+            c = (b + 1).T * 2 if i % 2 else (b + 1)[:, ::-1].reshape(a.shape[::-1]) * 2
+            kept.append((c[1:], c, c.flags.owndata, c.strides))
+            kept = kept[-2:] if i % 3 else []
+        return kept, a.T * 3, a * 3
+
+    ours, a = ab.jit(turn), np.arange(60_000.0).reshape(200, 300)
+    for _ in range(3):
+        assert difference(ours.run_sync(a), turn(a)) is None

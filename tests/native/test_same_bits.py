@@ -1,11 +1,15 @@
 """The same inputs give the same bits, whatever ran before and however the work is shared out."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.native.gate import Gate
 from tests.differential.cases import function_of
 from tests.differential.compare import compiled, difference, load
+from tests.differential.values import array
 from tests.native.support import regions
 from tests.runtime.loops import opaque
 
@@ -96,3 +100,15 @@ def test_the_sign_of_a_largest_zero_does_not_depend_on_earlier_calls():
     for size in [30, 100_000] * 50:
         extremes.run_sync(np.ones(size))
     assert difference(extremes.run_sync(zeros), first) is None
+
+
+def test_a_large_complex_product_has_the_same_bits_once_its_gate_has_closed():
+    # NumPy would multiply into the temporary, and so turn the product round.
+    product = ab.jit(lambda a, b: a * (b + 1))
+    a, b = array(0, (2, 40_000), "complex128")
+    with regions() as texts:
+        first = product.run_sync(a, b)
+    never_native = ab.jit(product.__wrapped__)
+    with mock.patch.object(Gate, "_pays", lambda *_: False):
+        assert difference(never_native.run_sync(a, b), first) is None
+    assert texts

@@ -149,12 +149,13 @@ class Nest:
         if reducer and reducer.dtypes[0].kind in "fc":
             # The order of the terms must not depend on what they are fused with.
             lanes = _usual_lanes() * reducer.breadth
-        elif any(node.dtype.kind == "c" for node in values):
-            lanes = _usual_lanes()
         elif self.is_short:
             # Wide vectors spread the cost of a call to NumPy.
             calls = any(isinstance(n, Lazy) and n.cost >= BORROWED_COST for n in self.nodes)
-            lanes = max(lanes, _usual_lanes() * (8 if calls else reducer.breadth if reducer else 1))
+            widest = 64 // max(*widths, 8)
+            lanes = max(
+                lanes, _usual_lanes() * (widest if calls else reducer.breadth if reducer else 1)
+            )
         inner = self.extents[-1]
         return lanes if isinstance(inner, Val) else min(lanes, 1 << max(inner - 1, 0).bit_length())
 

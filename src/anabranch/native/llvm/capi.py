@@ -27,7 +27,12 @@ C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 
 #: Positions in NumPy's table of functions, which are fixed for all of NumPy 2.
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_FUNCTIONS = {
+    "PyArray_Scalar": 60,
+    "PyArray_UpdateFlags": 92,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+}
 _GET_DTYPE_FUNCTIONS = 365
 #: And of the default sorts among a dtype's own functions.
 _SORTS = {"sort": 33, "argsort": 36}

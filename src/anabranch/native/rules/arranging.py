@@ -105,7 +105,9 @@ def _stretched(array: Array, axis: int, count: Int) -> Array:
 
 def _merged(code: Segment, stretched: Array, shape: tuple[Int, ...]) -> Array:
     code.check_size(stretched.shape)
-    return replace(code.force(code.copy(stretched)), shape=shape)
+    result = code.allocate(stretched.dtype, shape)
+    code.fill(result.view(stretched.shape, None), stretched)
+    return result
 
 
 @rule("repeat")

@@ -196,6 +196,8 @@ def _simple_power(
         return None
     if op.rule != "ufunc" and power.value == 0.5 and power.weak and base.dtype.kind == "f":
         return lazy(code, dtype, lambda emit, x: emit.intrinsic("sqrt", x), [base], _COSTS[np.sqrt])
+    if op.rule != "ufunc" and power.value == -1 and power.weak and base.dtype.kind == "f":
+        return apply(code, "np.reciprocal", base)
     if power.value != 2 and not (dtype.kind in "iu" and 2 < power.value <= 8):
         return None
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.native.llvm import capi
-from anabranch.native.llvm.numbers import C128, F64, Int, equal, part_of
+from anabranch.native.llvm.numbers import C64, C128, F32, F64, Int, equal, part_of
 from anabranch.native.regions.segment import Segment
 from anabranch.native.regions.values import NONE, Value, constant, size_of
 from anabranch.native.rules import elementwise, rows, scalars, views
@@ -31,6 +31,9 @@ def _transform(code: Segment, name: str, a: Value, length: Int | None, axis: int
     ufunc: Any = getattr(getattr(np.fft, "_pocketfft_umath", None), loop, None)
     code.check(capi.has_loops(ufunc, signature), "no generated kernel")
     dtype, shape = np.result_type(tensor(a).dtype, 1j), tensor(a).shape
+    if dtype == C64 and name[0] == "i":
+        # As NumPy does, which takes forward transforms in double precision.
+        source, target = C64, C64 if target == C128 else F32
     if length is None:
         length = 2 * (shape[axis] - 1) if name == "irfft" else shape[axis]
     code.check(
@@ -46,13 +49,13 @@ def _transform(code: Segment, name: str, a: Value, length: Int | None, axis: int
     share = _FEWEST_ROWS * (count // (_FEWEST_ROWS * _MOST_BATCHES) + 1)
     with rows.in_batches(code, [array, result], share, 300 + 4 * count * length) as batch:
         fn, (read, written), items = batch.fn, batch.lengths, (source.itemsize, target.itemsize)
-        scale = 1.0 / fn.value(written if name[0] == "i" else 1).cast(F64)
+        scale = 1.0 / fn.value(written if name[0] == "i" else 1).cast(part_of(source))
         places = batch.starts[0], fn.in_words([scale]), batch.starts[1]
         steps = read * items[0], 0, written * items[1], *items
         capi.call_loop(fn, ufunc, source, places, [batch.count, read, written], steps)
     code.spend(3000)
     transformed = rows.axis_back(code, result, axis)
-    return elementwise.cast(code, transformed, dtype if target == C128 else part_of(dtype))
+    return elementwise.cast(code, transformed, dtype if target.kind == "c" else part_of(dtype))
 
 
 @rule("fft")

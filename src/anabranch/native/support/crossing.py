@@ -141,14 +141,25 @@ def _new_array(module: Module) -> None:
     fn.finish(array, "ab_new_array")
 
 
-def _has_form(fn: Fn, array: Val, dtype: Val, rank: Val, shape: Val, order: Val) -> Any:
+def _take_form(fn: Fn, record: Record, dtype: Val, rank: Val, shape: Val, itemsize: Val) -> Any:
+    """Whether a buffer's array has, or could be given, the shape and the strides that follow it."""
+    array = record.array
     own = fn.load(fn.load(array, capi.ARRAY_DTYPE), capi.DTYPE_NUMBER, I32)
-    same = fn.var(own.eq(fn.load(dtype, capi.DTYPE_NUMBER, I32)))
-    same.value &= fn.load(array, capi.ARRAY_RANK, I32).cast(I64).eq(rank)
-    same.value &= (fn.load(array, capi.ARRAY_FLAGS, I32).cast(I64) & order).ne(0)
-    with fn.count(0, fn.select(same.value, rank, 0)) as axis:
-        extent = fn.load(fn.load(array, capi.ARRAY_SHAPE), WORD * axis)
+    alike = own.eq(fn.load(dtype, capi.DTYPE_NUMBER, I32))
+    alike &= fn.load(array, capi.ARRAY_RANK, I32).cast(I64).eq(rank)
+    extents, strides = (fn.load(array, field) for field in (capi.ARRAY_SHAPE, capi.ARRAY_STRIDES))
+    same, size = fn.var(alike), fn.var(itemsize)
+    with fn.count(0, fn.select(alike, rank, 0)) as axis:
+        extent = fn.load(extents, WORD * axis)
         same.value &= extent.eq(fn.load(shape, WORD * axis))
+        size.value *= extent
+    # Until Python has seen it, nothing else holds the array.
+    with fn.when(alike & size.value.eq(record.bytes) & record.capacity.ne(0)):
+        capi.call(fn, "memcpy", I64, extents, shape, WORD * rank)
+        capi.call(fn, "memcpy", I64, strides, shape + WORD * rank, WORD * rank)
+        order = fn.value(capi.C_CONTIGUOUS | capi.F_CONTIGUOUS, I32)
+        capi.call(fn, "PyArray_UpdateFlags", None, array, order)
+        same.value = True
     return same.value
 
 
@@ -158,9 +169,10 @@ def _box_array(module: Module) -> None:
     record, data, whole = Record(fn, fn.load(words)), fn.load(words, WORD), fn.load(words, 2 * WORD)
     shape, order = words + 3 * WORD, flags & ~capi.WRITEABLE
     fits = fn.var(whole.ne(0))
-    with fn.when(record.home.ne(BORROWED) & record.array.ne(0)):
+    with fn.when(fits.value & record.home.ne(BORROWED) & record.array.ne(0)):
         # A reused or grown buffer may have been made with another shape.
-        fits.value &= _has_form(fn, record.array, dtype, rank, shape, order)
+        fits.value = _take_form(fn, record, dtype, rank, shape, itemsize)
+        fits.value &= (fn.load(record.array, capi.ARRAY_FLAGS, I32).cast(I64) & order).ne(0)
     misshapen = whole.ne(0) & ~fits.value & record.capacity.ne(0)
     with fn.when(record.array.eq(0) | misshapen):
         flat = fn.scratch(WORD)
