@@ -212,6 +212,7 @@ TABLE = {
         """(n, (x, v))  [n, x]  [v, v]  ()  a, b = v[:2]; b, a  a, (b, c) = n, m.shape; a + b * c
         a, *rest = m; rest  items = []; items.append(n); items.append(x); items.append(v); items
         items = [n]; same = items; same.append(3); len(items)  slice(n, none)  v[slice(n)]
+        a, b = [[n], [x]]; c = a; a.append(1); b, c  a, b = [v, n]; b, a  [[n], [x]][0]
         range(n, 9, 2)  range(k[0])  len(m)  len(t.shape)  len(range(9, n, -2))  [a for a in k]
         [row for row in f]  [a for a in range(9, n, -3)]  [a for a in (n, x, v)]  [a for a in v[:0]]
         [a for a in range(2**63 - 3, 2**63 - 1, n + 4)]  [a * b for a, b in zip(v, k)]""",

@@ -104,7 +104,7 @@ class Survey:
         by_constant = name in ("floordiv", "mod") and type(constants.get(task.inputs[-1])) is int
         return by_constant or name in _CHEAP
 
-    def is_read_at_once(self, position: int) -> bool:
+    def is_read_at_once(self, position: int, nested: bool = False) -> bool:
         """Whether the list made here only goes into a function such as `np.concatenate`."""
         tasks = self.stream.tasks
         if not tasks[position].writes or (slot := tasks[position].writes[0]) in self.variables:
@@ -115,7 +115,8 @@ class Survey:
             if slot in tasks[at].reads:
                 rule = self.rule(at)
                 is_index = rule in ("getitem", "setitem") and tasks[at].reads.index(slot) == 1
-                is_nested = rule in ("list", "tuple") and self.is_read_at_once(at)
-                is_unpacked = rule == "identity" and len(tasks[at].writes) > 1
+                is_nested = rule in ("list", "tuple") and self.is_read_at_once(at, nested=True)
+                # Unpacking would let out the lists within.
+                is_unpacked = rule == "identity" and len(tasks[at].writes) > 1 and not nested
                 return is_index or is_nested or is_unpacked or rule in _LIST_READERS
         return False

@@ -6,6 +6,9 @@ traceback holds every call that was under way, and those become ordinary frames.
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from types import TracebackType
 from typing import Any
 
@@ -31,10 +34,15 @@ def with_routines(functions: Sequence[BoundFunction]) -> set[str]:
         if len(each.streams) == 1 and len(each.streams[0].tasks) <= _MOST_TASKS
         if not (each.catches or each.record.read_only)
     }
-    while leaves := [name for name, callees in calls.items() if callees.isdisjoint(calls)]:
-        for name in leaves:
-            del calls[name]
-    return set(calls)
+    # What cannot be put in order has a cycle below it.
+    sorter = TopologicalSorter(calls)
+    with suppress(CycleError):
+        sorter.prepare()
+    while ready := sorter.get_ready():
+        sorter.done(*ready)
+        for name in ready:
+            calls.pop(name, None)
+    return calls.keys() & chain.from_iterable(calls.values())
 
 
 class RoutineWriter(StepWriter):

@@ -275,7 +275,7 @@ class Statements:
         target = self.store(task.outputs[0])
         if target == left:
             self.line(f"{target} {op.syntax} {right}", position)
-        elif task.outputs[0] in self.foldable and not task.on_error:
+        elif task.outputs[0] in self.foldable and not task.on_error and target not in right:
             self.line(f"{target} = {left}")
             self.line(f"{target} {op.syntax} {right}", position)
         else:
@@ -286,8 +286,7 @@ class Statements:
         self.store_pending()
         operands, target = self.consume(task.inputs), self.store(task.outputs[0])
         self.line(f"try: {target} = {operands[0]}.cell_contents", position)
-        self.line(f"except ValueError: {target} = UNBOUND")
-        self.line(f"if {target} is UNBOUND: {self.bind(op.kernel)}({', '.join(operands)})")
+        self.line(f"except ValueError: {target} = {self.bind(op.kernel)}({', '.join(operands)})")
 
     def _shadows(self, position: int, task: Kernel, op: Op) -> None:
         self.store_pending()
