@@ -1,4 +1,4 @@
-"""Twenty-five more programs in assorted styles, several of which suit a compiler badly.
+"""More programs in assorted styles, several of which suit a compiler badly.
 
 They have recursion, strings, complex numbers, lists of lists and SciPy. As in ``workloads.py``,
 ``ASSORTED[name]`` is ``(function, make_inputs)``.
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, special
+
+from .assorted_objects import OBJECTS
 
 
 def _qs(a, lo, hi):
@@ -527,4 +529,5 @@ ASSORTED = {
     ),
     "q_learning": (q_learning, lambda r, s: (10, int(200 * s))),
     "sieve_and_hash": (sieve_and_hash, lambda r, s: (int(300000 * s),)),
+    **OBJECTS,
 }

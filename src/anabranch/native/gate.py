@@ -121,9 +121,8 @@ class Gate:
                 region = RecursiveRegion.rehearse(request)
                 # Leaving at depth is dear, since Python has to take over each waiting frame.
                 stops = (exit.position for exit in region.exits if exit.why == "decline")
-                if not any(map(request.feedback.has_run, stops)) and (
-                    self._pays(region) or not region.has_loop
-                ):
+                leaves = any(map(request.feedback.has_run, stops))
+                if not leaves and (self._pays(region) or not region.has_loop):
                     return region
             self.gates.tries_recursion = False
         return Region.rehearse(request)

@@ -10,7 +10,7 @@ from anabranch.program.tasks import Call, Return
 from anabranch.runtime.frames import Frame
 from anabranch.runtime.loader import LoadedFunction
 from anabranch.runtime.routines import Suspended, calls_under_way
-from anabranch.runtime.tracebacks import failed_at
+from anabranch.runtime.tracebacks import failed_at, hide_our_frames
 
 if TYPE_CHECKING:
     from anabranch.runtime.cursor import Cursor
@@ -49,17 +49,17 @@ class Links(dict[int, Link | None]):
         self, error: BaseException, slots: list[Any], position: int, waiting: list["Waiting"]
     ) -> tuple["Links", list[Any], int]:
         """Make frames of the routines that an error has left. Gives the innermost."""
-        links = self
-        for name, values, at in calls_under_way(
-            error.__traceback__ and error.__traceback__.tb_next
-        ):
+        links, below = self, error.__traceback__ and error.__traceback__.tb_next
+        for name, values, at in calls_under_way(below):
             (output,) = links.steps.stream.tasks[position].writes
             waiting.append((links, slots, position + 1, links.function.bound.slots[output]))
             links, position = self._table[name], at
             slots = [None] * len(links.function.bound.record.parameters) + links.blank
             for number, value in values.items():
                 slots[number] = value
-        return links, slots, position
+        # With those frames gone, the error is put down to that place.
+        hide_our_frames(error)
+        return links, slots, error.args[0] if type(error) is Suspended else position
 
 
 #: A caller, its slots, where it goes on, and the slot for the result.
@@ -86,7 +86,6 @@ def follow_calls(cursor: "Cursor", links: Links) -> None:
     slots, position = frame.slots, ~cursor.position
     waiting: list[Waiting] = []
     fuel = cursor.lasting_fuel()
-    failed: int | None = None
     room = sys.getrecursionlimit() - frame.depth
     try:
         for _ in cursor.fuel:
@@ -94,34 +93,31 @@ def follow_calls(cursor: "Cursor", links: Links) -> None:
                 if (link := links[position]) is None:
                     break
                 callee, pick, slot = link
-                if callee is not None and len(waiting) < room and type(slots[slot]) is not Resumed:
-                    if not callee.steps.prefers_routine:
-                        waiting.append((links, slots, ~position + 1, slot))
-                        links, slots, position = callee, [*pick(slots), *callee.blank], 0
-                    else:
-                        depth = min(room - len(waiting) - 1, _DEEPEST_ROUTINE)
-                        try:
-                            slots[slot] = callee.steps.routine(cursor, fuel, depth, *pick(slots))
-                            position = ~position + 1
-                        except BaseException as error:
-                            links, slots, position = links.take_over(
-                                error, slots, ~position, waiting
-                            )
-                            if type(error) is not Suspended:
-                                failed = position
-                                raise
-                            position = error.args[0]
-                            continue
-                elif callee is None and waiting:
+                if callee is None:
+                    if not waiting:
+                        break
                     returned = slots
                     links, slots, position, target = waiting.pop()
                     slots[target] = returned[slot]
                     del returned
-                else:
+                elif len(waiting) >= room or type(slots[slot]) is Resumed:
                     break
+                elif not callee.steps.prefers_routine:
+                    waiting.append((links, slots, ~position + 1, slot))
+                    links, slots, position = callee, [*pick(slots), *callee.blank], 0
+                else:
+                    depth = min(room - len(waiting) - 1, _DEEPEST_ROUTINE)
+                    try:
+                        slots[slot] = callee.steps.routine(cursor, fuel, depth, *pick(slots))
+                        position = ~position + 1
+                    except BaseException as error:
+                        links, slots, position = links.take_over(error, slots, ~position, waiting)
+                        if type(error) is Suspended:
+                            continue
+                        raise
             position = links.steps[position](slots, cursor)
     except BaseException as error:
-        position = failed_at(error, position) if failed is None else failed
+        position = failed_at(error, position)
         raise
     finally:
         callees = [*waiting, (links, slots, 0, 0)][1:]
