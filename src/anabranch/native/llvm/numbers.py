@@ -5,6 +5,7 @@ what is constant folds at once. A complex number is two adjacent lanes of floats
 """
 
 import struct
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ WORD = 8
 _FLOAT_COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
 
 
+@cache
 def part_of(dtype: DType) -> DType:
     """The dtype of a number's real part."""
     return {C64: F32, C128: F64}.get(dtype, dtype)
@@ -30,6 +32,7 @@ def room_for(dtype: DType) -> int:
     return max(dtype.itemsize, WORD)
 
 
+@cache
 def type_name(dtype: DType | None, lanes: int = 1) -> str:
     if dtype is None:
         return "void"
@@ -43,6 +46,8 @@ def type_name(dtype: DType | None, lanes: int = 1) -> str:
 
 
 def literal(number: Any, dtype: DType, lanes: int = 1) -> str:
+    if type(number) is int and lanes == 1 and dtype is I64 and abs(number) < 1 << 63:
+        return str(number)
     if dtype.kind == "c":
         part = part_of(dtype)
         pair = [f"{type_name(part)} {literal(x, part)}" for x in (number.real, number.imag)]
