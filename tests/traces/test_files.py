@@ -44,6 +44,7 @@ def test_the_file_has_chrome_events_with_a_thread_for_each_stream(saved):
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     assert names == {0: "stream 0", 1: "stream 1"}
     timed = {e["name"]: e for e in events if e["ph"] == "X"}
+    assert names.keys().isdisjoint(event["pid"] for event in events)
     assert (timed["slow"]["tid"], timed["wait ready"]["tid"]) == (1, 0)
     assert timed["slow"]["args"] == {"processor": "numpy", "shapes": "f64[3] -> f64[3]"}
     assert timed["fork"]["ts"] <= timed["slow"]["ts"] and timed["slow"]["dur"] >= 50_000

@@ -12,6 +12,7 @@ from anabranch.traces.analysis import covered
 from anabranch.traces.records import Records, RunRecord, Site, Span
 
 LARGEST_FILE = 1 << 30
+_FIRST_PROCESS = 1_000_000
 _INSTANTS = ("jump", "record", "activate", "call")
 
 
@@ -71,8 +72,11 @@ def span_name(span: Span, sites: list[Site]) -> str:
 
 
 def _events(run: RunRecord, sites: list[Site]) -> Iterator[dict[str, Any]]:
+    # Perfetto takes thread 0 for the one that has its process's number, so no stream may have that.
+    process = _FIRST_PROCESS + run.number
+
     def event(phase: str, name: str, stream: int, time: int, **args: Any) -> dict[str, Any]:
-        ids = {"pid": run.number, "tid": stream}
+        ids = {"pid": process, "tid": stream}
         return {"ph": phase, "name": name, **ids, "ts": time / 1000, "args": args}
 
     def title(kind: str, stream: int, name: str) -> dict[str, Any]:
