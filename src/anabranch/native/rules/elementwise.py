@@ -44,6 +44,8 @@ _MOST_NODES = 80
 #: Hundredths of a nanosecond for each item, where that is more than an addition's.
 _COSTS = {np.divide: 15, np.sqrt: 25, np.floor_divide: 200, np.remainder: 200}
 _ROUNDING_COST = 50
+#: What `**` does for these powers.
+_SHORT_CUTS = {0.5: "np.sqrt", -1: "np.reciprocal"}
 _PRODUCTS = np.multiply, np.square
 _COMPLEX_COSTS: dict[Any, int] = {np.divide: 100, np.exp: 200, **dict.fromkeys(_PRODUCTS, 20)}
 _COMPLEX_COSTS |= dict.fromkeys((np.add, np.subtract, np.negative, np.conjugate), 6)
@@ -168,9 +170,8 @@ def apply(code: Segment, op: Op | str, *values: Value, any_layout: bool = False)
 def _cost(op: Op, dtype: DType) -> int:
     if dtype.kind == "c":
         return _COMPLEX_COSTS.get(op.variant, BORROWED_COST)
-    return _COSTS.get(
-        op.variant, _ROUNDING_COST if op.rounds else 3 if op.formula else BORROWED_COST
-    )
+    usual = _ROUNDING_COST if op.rounds else 3 if op.formula else BORROWED_COST
+    return _COSTS.get(op.variant, usual)
 
 
 def _has_two_loops(op: Op, dtype: DType) -> bool:
@@ -187,6 +188,15 @@ def check_forward(code: Segment, operands: Sequence[Value]) -> None:
             code.check(stride >= 0, "a reversed operand")
 
 
+def _check_vector_output(code: Segment, output: Array, operands: Sequence[Value]) -> None:
+    """NumPy takes its plain loop for an output of one item, or one that lies among the operands."""
+    check_forward(code, [output])
+    code.check(negate(equal(size_of(output.shape), 1)), "a single item")
+    for other in map(settled, operands):
+        if isinstance(other, Array) and not same_view(other, output):
+            code.check(apart(code.fn, output, other))
+
+
 def _simple_power(
     code: Segment, op: Op, dtype: DType, base: Numeric, power: Numeric
 ) -> Numeric | None:
@@ -194,10 +204,9 @@ def _simple_power(
         return _complex_power(code, op, base, power)
     if not (isinstance(power, Scalar) and power.is_constant and base.dtype != BOOL):
         return None
-    if op.rule != "ufunc" and power.value == 0.5 and power.weak and base.dtype.kind == "f":
-        return lazy(code, dtype, lambda emit, x: emit.intrinsic("sqrt", x), [base], _COSTS[np.sqrt])
-    if op.rule != "ufunc" and power.value == -1 and power.weak and base.dtype.kind == "f":
-        return apply(code, "np.reciprocal", base)
+    has_short_cuts = op.rule != "ufunc" and power.weak is True and base.dtype.kind == "f"
+    if has_short_cuts and power.value in _SHORT_CUTS:
+        return apply(code, _SHORT_CUTS[power.value], base, any_layout=True)
     if power.value != 2 and not (dtype.kind in "iu" and 2 < power.value <= 8):
         return None
 
@@ -240,12 +249,7 @@ def _into(code: Segment, op: Op, target: Value, operands: Sequence[Value]) -> Va
     ):
         raise Decline("a result that its output cannot take")
     if _has_two_loops(op, loop_dtypes(op.variant, [numeric(code, x) for x in operands])[0]):
-        # Nor are they for an output that lies among its operands.
-        check_forward(code, [array])
-        code.check(negate(equal(size_of(array.shape), 1)), "a single item")
-        for other in map(settled, operands):
-            if isinstance(other, Array) and not same_view(other, array):
-                code.check(apart(code.fn, array, other))
+        _check_vector_output(code, array, operands)
     assign(code, array, result)
     return array
 
