@@ -14,7 +14,7 @@ def level(signal, tol):
     while offset > tol:
         spectrum = np.fft.rfft(signal)
         mean = spectrum[:, 0].real / signal.shape[1]
-        median = np.percentile(signal[:, ::16], 50, axis=1)
+        median = np.partition(signal[:, ::2], 1024, axis=1)[:, 1024]
         offset = np.abs(mean).max()
         if offset > 2:
             median = median * 0.75

@@ -27,7 +27,7 @@ class Unbound:
 
 UNBOUND = Unbound()
 _VIEWS = map(type, ({}.keys(), {}.values(), {}.items()))
-_CONTAINERS = frozenset({np.ndarray, list, tuple, range, dict, set, str, bytes, deque, *_VIEWS})
+ITERABLES = frozenset({np.ndarray, list, tuple, range, dict, set, str, bytes, deque, *_VIEWS})
 
 
 def check_bound(value: Any, name: str) -> None:
@@ -57,7 +57,7 @@ def read_global(namespace: dict[str, Any], name: str) -> Any:
 
 def private_iterator(iterable: Iterable[Any]) -> Iterator[Any]:
     """An iterator that only its loop holds, so that native code may keep it as an index."""
-    return iter(iterable) if type(iterable) in _CONTAINERS else itertools.chain(iter(iterable))
+    return iter(iterable) if type(iterable) in ITERABLES else itertools.chain(iter(iterable))
 
 
 def advance(iterator: Iterator[Any]) -> tuple[bool, Any]:

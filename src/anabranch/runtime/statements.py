@@ -15,12 +15,11 @@ import numpy as np
 from anabranch.native.feedback import Feedback
 from anabranch.ops import UNBOUND, Effect, Op
 from anabranch.ops.checks import cast
+from anabranch.ops.language import ITERABLES
 from anabranch.program.bound import BoundStream
 from anabranch.program.tasks import Free, Identity, Kernel, LabelSet, LabelSwitch, Task
 
 _DEEPEST_EXPRESSION = 24
-#: Rules of opaque ops that as good as never run anything long.
-_QUICK = frozenset({"getattr", "cell", "iter"})
 #: Opens a line whose errors belong to the task at the position that follows.
 MARK = "\0"
 
@@ -208,11 +207,9 @@ class Statements:
         call = self._call(op, task, [entry.text for entry in taken])
         text = f"(\n{MARK}{position}{MARK}{call})"
         depth = 1 + max((entry.depth for entry in taken), default=0)
-        slow = (
-            op.heavy
-            or (op.effect is Effect.OPAQUE and op.rule not in _QUICK)
-            or any(entry.slow for entry in taken)
-        )
+        # An attribute is opaque only because it might be a property.
+        is_call = op.effect is Effect.OPAQUE and op.rule != "getattr"
+        slow = op.heavy or is_call or any(entry.slow for entry in taken)
         folds = len(task.outputs) == 1 and task.outputs[0] in self.foldable
         if folds and depth < _DEEPEST_EXPRESSION:
             self._pending.append(Pending(task.outputs[0], text, depth, slow))
@@ -298,6 +295,12 @@ class Statements:
         )
         self.line(f"{self.store(task.outputs[0])} = {test}; t = None")
 
+    def _iterate(self, position: int, task: Kernel, op: Op) -> None:
+        (iterable,), usual = self.consume(task.inputs), self.bind(ITERABLES)
+        self.line(f"t = {iterable}")
+        iterator = f"iter(t) if type(t) in {usual} else {self.bind(op.kernel)}(t)"
+        self.line(f"{self.store(task.outputs[0])} = {iterator}; t = None", position)
+
     def _advance(self, position: int, task: Kernel, op: Op) -> None:
         (iterator,) = self.consume(task.inputs)
         more, item = map(self.store, task.outputs)
@@ -315,6 +318,7 @@ _STATEMENT_FORMS: dict[tuple[str | None, int, int], Callable[..., None]] = {
     ("in_place", 2, 1): Statements._in_place,
     ("cell", 3, 1): Statements._read_cell,
     ("shadows", 3, 1): Statements._shadows,
+    ("iter", 1, 1): Statements._iterate,
     ("advance", 1, 2): Statements._advance,
 }
 

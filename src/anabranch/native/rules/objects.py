@@ -39,7 +39,7 @@ from anabranch.native.rules.registry import rule
 from anabranch.ops import UNBOUND, Op
 
 #: With fewer, rows are too coarse a share for the workers.
-_FEWEST_SHARED_ROWS = 64
+_FEWEST_SHARED_ROWS = 16
 
 
 def unpack(code: Segment, value: Value, count: int) -> list[Value]:

@@ -17,7 +17,7 @@ _LAST = constant(-1)
 #: Beside a longer row the Python costs nothing, and it reports a lack of memory.
 _LONGEST = 1 << 16
 #: The loop takes rows in vectors, and makes its plan anew for each call.
-_FEWEST_ROWS, _MOST_BATCHES = 16, 16
+_FEWEST_ROWS, _MOST_BATCHES = 8, 16
 _LOOPS = {
     "fft": ("fft", "(n),()->(m)", C128, C128),
     "ifft": ("ifft", "(m),()->(n)", C128, C128),
