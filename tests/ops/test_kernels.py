@@ -132,8 +132,10 @@ def test_a_kernel_that_is_not_pure_stays_on_the_main_stream_in_order():
 
 
 def test_the_listing_shows_the_choice():
-    program = ab.jit(lambda x: twice(x)).compile(HALF)
-    assert "twice(float32 C), casting operand 0 to float32 C" in str(program)
+    # The listing has every choice that a kernel has made, so this one is not shared.
+    fresh = ab.kernel("fresh", rows=["float32 C"])(np.negative)
+    program = ab.jit(lambda x: fresh(x)).compile(HALF)
+    assert "negative(float32 C), casting operand 0 to float32 C" in " ".join(str(program).split())
 
 
 def test_kernels_of_one_name_stay_apart_from_each_other_and_from_the_table():
