@@ -58,13 +58,16 @@ async def test_no_more_run_at_once_than_the_runtime_allows(loop, settings):
 @pytest.mark.parametrize("settings", [{"workers": 1}, {"max_runs": 1}])
 async def test_higher_priorities_run_first(settings):
     order, release = [], threading.Event()
-    await call(release.is_set)
+    # A run gives up its place while it compiles, so nothing may be left to compile.
+    plain = call.options(processors=["numpy"])
+    for warm_up in release.is_set, partial([].append, 0):
+        await plain(warm_up)
     # On a busy machine even a short run can outlast the usual slice, and lose its place.
     async with ab.Runtime(time_slice=HANG, **settings) as runtime, trio.open_nursery() as nursery:
-        nursery.start_soon(call.options(runtime=runtime), release.wait)
+        nursery.start_soon(plain.options(runtime=runtime), release.wait)
         await until(LOOP, lambda: runtime.statistics().busy_workers)
         for priority in 0, 5, -1, 2:
-            ranked = call.options(runtime=runtime, priority=priority)
+            ranked = plain.options(runtime=runtime, priority=priority)
             nursery.start_soon(ranked, partial(order.append, priority))
         await until(LOOP, lambda: (now := runtime.statistics()).queued + now.waiting == 4)
         release.set()
