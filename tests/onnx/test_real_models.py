@@ -87,9 +87,7 @@ def test_the_demo_finds_two_sentences_between_silences(tmp_path):
 
 def test_kokoro_on_either_side_of_its_spectrogram(processors):
     """Its phases hang on the signs of rounding errors, so the second half is given the judge's."""
-    from huggingface_hub import hf_hub_download
-
-    proto = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    proto = onnx.load(downloads.kokoro())
     (stft,) = (node for node in proto.graph.node if node.op_type == "STFT")
     name = proto.graph.output.add(name=stft.output[0]).name
     feed = {"input_ids": np.arange(50, 62)[None], "style": normal(1, 256) / 10}
