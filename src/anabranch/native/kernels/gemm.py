@@ -111,16 +111,16 @@ class _Tiles:
         self.lanes = _lanes(out.dtype, columns)
         # A complex factor takes two registers.
         registers //= 2 if out.dtype.kind == "c" else 1
-        self.vectors = registers // 8
+        # One row alone has too few sums to keep the multipliers busy, so it keeps several of each.
+        self.interleave = registers // 8 if rows == 1 else 1
+        self.vectors = 4 if rows == 1 else registers // 8
         if not isinstance(columns, Val):
             needed = ceil_div(columns, self.lanes)
             self.vectors = ceil_div(needed, ceil_div(needed, self.vectors))
         self.width = self.vectors * self.lanes
-        self.height = min((registers - self.vectors - 2) // self.vectors, 8)
+        self.height = 1 if rows == 1 else min((registers - self.vectors - 2) // self.vectors, 8)
         if not isinstance(rows, Val):
             self.height = ceil_div(rows, ceil_div(rows, self.height))
-        # One row alone has too few sums to keep the multipliers busy, so it keeps four of each.
-        self.interleave = 4 if rows == 1 else 1
         self.chunk = 32 * self.height
         a_strides = aligned_strides(a, (*batch, rows, depth))
         b_strides = aligned_strides(b, (*batch, depth, columns))

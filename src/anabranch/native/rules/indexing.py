@@ -194,10 +194,18 @@ def flat_nonzero(code: Segment, value: Value) -> Array:
     found = code.allocate(I64, (count,))
     code.work_here(size // 16 + count)
     filled, item = fn.var(0), mask.dtype.itemsize
-    with fn.count(0, size, 64) as start:
-        present = lane_mask(fn, fn.minimum(size - start, 64), 64)
+    bits = fn.var(0)
+
+    def read(start: Int, present: Int) -> None:
         flags = fn.load(mask.data, start * item, mask.dtype, 64, present).cast(BOOL)
-        bits = fn.var(fn.pure(f"bitcast {flags} to i64", I64))
+        bits.value = fn.pure(f"bitcast {flags} to i64", I64)
+
+    with fn.count(0, size, 64) as start:
+        # Without AVX-512, a masked load of bytes is made one byte at a time.
+        with fn.when(size - start >= 64):
+            read(start, True)
+        with fn.when(size - start < 64):
+            read(start, lane_mask(fn, fn.minimum(size - start, 64), 64))
         with fn.loop() as only_while:
             only_while(bits.value.ne(0) & (filled.value < count))
             lane = fn.effect(fn.intrinsic("cttz.i64", "i64", bits.value, "i1 true"), I64)
