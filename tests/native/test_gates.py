@@ -183,6 +183,17 @@ def test_threads_that_arrive_together_share_one_compile():
     assert len(texts) == 1
 
 
+def test_a_collection_leaves_the_freeing_of_code_to_the_next_compile():
+    code = machine.MachineCode("define i64 @f() { ret i64 1 }", ["f"])
+    code.cycle = code
+    del code
+    gc.collect()
+    engines = list(machine._dropped)
+    assert engines and not any(engine.closed for engine in engines)
+    machine.MachineCode("define i64 @f() { ret i64 2 }", ["f"])
+    assert all(engine.closed for engine in engines)
+
+
 def test_dropped_code_gives_its_memory_back(monkeypatch):
     def resident_bytes():
         gc.collect()

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -115,15 +116,13 @@ class MachineCode:
             while _addresses:
                 llvm.add_symbol(*_addresses.popitem())
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+            # This holds the engine too, or a collection would run its finaliser along with ours.
+            weakref.finalize(self, _dropped.append, self._engine).atexit = False
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self.addresses: dict[str, int] = {
                 name: self._engine.get_function_address(name) for name in exports
             }
-
-    def __del__(self, dropped: deque[Any] = _dropped) -> None:
-        if hasattr(self, "_engine"):
-            dropped.append(self._engine)
 
     def keep_for_ever(self) -> None:
         """For code that a daemon thread may still be in when the interpreter exits."""
