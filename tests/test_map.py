@@ -1,3 +1,4 @@
+import asyncio
 import io
 import itertools
 import multiprocessing
@@ -5,7 +6,8 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -98,6 +100,24 @@ async def test_it_runs_on_a_process_pool():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         first, second = await halvings.map([(8,), (1,)], executor=pool, return_exceptions=True)
     assert (first, type(second)) == (3, ZeroDivisionError)
+
+
+async def test_a_result_is_kept_if_its_dask_worker_dies_just_after_giving_it():
+    cascade = pytest.importorskip("distributed.cfexecutor")._cascade_future
+
+    class LosesItsWorker(Executor):
+        def submit(self, function):
+            async def result(raiseit):
+                return function()
+
+            async def deliver():
+                await cascade(SimpleNamespace(status="lost", _result=result), future)
+
+            future = Future()
+            asyncio.run(deliver())
+            return future
+
+    assert await halvings.map([(8,), (4,)], executor=LosesItsWorker()) == [3, 2]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGKILL")

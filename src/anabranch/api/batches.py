@@ -4,7 +4,7 @@ import os
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from anabranch.runtime.callers import Caller, Helper, ThreadCaller, current_caller, in_thread
 from anabranch.runtime.cursor import Cursor, Stopped
@@ -115,7 +115,7 @@ class Batch:
             if (future := finished.get()) is not None:
                 index, _ = pending.pop(future)
                 try:
-                    self._finish(index, future.result())
+                    self._finish(index, _Answer.of(future))
                 except BaseException as error:
                     if not (self._stopped and future.cancelled()):
                         self._fail(index, error)
@@ -160,6 +160,27 @@ class Batch:
             yield
 
 
+class _Misread(Exception):
+    """Carries a result that an executor has taken for an error."""
+
+
+class _Answer:
+    """An item's result, on its way back from an executor."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __iter__(self) -> NoReturn:
+        # If a worker dies just after giving a result, Dask's executor unpacks that as an error,
+        # and passes on whatever this raises.
+        raise _Misread(self.value)
+
+    @staticmethod
+    def of(future: "Future[_Answer]") -> Any:
+        error = future.exception()
+        return error.args[0] if type(error) is _Misread else future.result().value
+
+
 class _Item:
     """One call, as an executor sees it. It can be stopped if it stays in this process."""
 
@@ -176,12 +197,12 @@ class _Item:
     def __dask_tokenize__(self) -> bytes:
         return self._identity
 
-    def run(self) -> Any:
+    def run(self) -> "_Answer":
         run = self._function._run(self._arguments, {}, ThreadCaller())
         self._cursor = cursor = run.main_cursor()
         if self._stopped:
             self.stop()
-        return run.finish_here(cursor)
+        return _Answer(run.finish_here(cursor))
 
     def stop(self) -> None:
         self._stopped = True
